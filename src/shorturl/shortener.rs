@@ -58,6 +58,18 @@ impl Shortener {
         Ok(Self { db: db.clone(), coder, links, claims })
     }
 
+    /// The error that [`shorten`](Self::shorten) would give for a URL that it does not take.
+    ///
+    /// ```
+    /// use firndb::shorturl::Shortener;
+    ///
+    /// assert!(Shortener::check("https://example.com/").is_ok());
+    /// assert!(Shortener::check("javascript:alert(1)").is_err());
+    /// ```
+    pub fn check(url: &str) -> Result<()> {
+        check(url.trim()).map_err(|why| invalid(format_args!("cannot shorten the URL: {why}")))
+    }
+
     /// The code of `url`, whose link is made or revived, and has no expiry from now on.
     ///
     /// `url` must be an absolute `http` or `https` URL without control characters. Surrounding white
@@ -172,7 +184,7 @@ struct Link<'a> {
 impl<'a> Link<'a> {
     fn new(url: &'a str, expiry: Expiry) -> Result<Self> {
         let url = url.trim();
-        check(url).map_err(|why| invalid(format_args!("cannot shorten the URL: {why}")))?;
+        Shortener::check(url)?;
         Ok(Self { url, hash: Sha256::digest(url).into(), expiry })
     }
 }

@@ -46,6 +46,13 @@ fn a_bad_url_stops_a_list_after_the_codes_before_it() {
 }
 
 #[test]
+fn a_bad_url_creates_no_database() {
+    let tool = Tool::new();
+    tool.run("url shorten db ftp://example.com/").fails(FAILURE, "neither http nor https");
+    tool.run("stats db").fails(FAILURE, "no database");
+}
+
+#[test]
 fn a_code_is_printed_without_waiting_for_more_input() {
     let tool = Tool::new();
     let mut command = tool.command("url shorten db -");

@@ -125,6 +125,7 @@ impl Shorten {
             anyhow::Ok(Issuer { db, links, unannounced: Vec::new(), bytes: 0 })
         };
         if let Some(url) = self.url.filter(|url| url != STDIN) {
+            Shortener::check(&url)?;
             let mut issuer = open()?;
             issuer.shorten(&url)?;
             issuer.announce(out)?;
