@@ -230,10 +230,10 @@ impl Ops {
     }
 
     /// Lets `patch` overwrite the key and payload of each write, for what is known only at commit.
-    pub fn patch_writes(
+    pub fn patch_writes<E>(
         &mut self,
-        mut patch: impl FnMut(&mut [u8], &mut [u8]) -> Result<()>,
-    ) -> Result<()> {
+        mut patch: impl FnMut(&mut [u8], &mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut rest = &mut self.record[HEADER_LEN..];
         while let Some((code, key, body)) = locate(rest) {
             let (op, after) = rest.split_at_mut(body.end);

@@ -6,6 +6,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::Halt;
+use super::room::Obstacle;
 use crate::clock::Timestamp;
 use crate::engine::{Durability, Engine};
 use crate::error::{Error, Result};
@@ -45,61 +47,48 @@ impl Engine {
         let count = ops.footprint.count.max(1) as u64;
         let durability = if ops.is_empty() { Durability::Deferred } else { self.config.durability };
         let (mut attempted, mut ran_short_at) = (None::<Range<Tick>>, None);
-        loop {
-            let mut short_of_ids = false;
-            let committed = self.commit(ops, durability, |ops, writer| {
-                let (view, now) = (self.published.view(), self.clock.now());
-                let (stack, ids) = (view.stack(space, writer.last)?, &mut writer.ids);
-                // A clock that is out of the IDs' range must not move the counter, which is stored.
-                to_id(first_tick(now, 0), stack.space.info.epoch, business)?;
-                if let Some(unused) = attempted.take().filter(|unused| unused.end == ids.next) {
-                    // Nobody has seen the IDs of an attempt that had to wait for room.
-                    ids.next = unused.start;
+        let pause_ms = self.commit_when_able(ops, durability, |ops, writer| {
+            let (view, now) = (self.published.view(), self.clock.now());
+            let (stack, ids) = (view.stack(space, writer.last)?, &mut writer.ids);
+            // A clock that is out of the IDs' range must not move the counter, which is stored.
+            to_id(first_tick(now, 0), stack.space.info.epoch, business)?;
+            if let Some(unused) = attempted.take().filter(|unused| unused.end == ids.next) {
+                // Nobody has seen the IDs of an attempt that had to wait for room.
+                ids.next = unused.start;
+            }
+            // If raising the ceiling took so long that the clock has passed it again, the IDs
+            // get the time at which they were asked for. Chasing the clock might never end.
+            let is_covered = |&tick: &Tick| tick.0 + count <= ids.ceiling.0;
+            let Some(wanted) =
+                ran_short_at.into_iter().chain([first_tick(now, 0)]).rfind(is_covered)
+            else {
+                ran_short_at = Some(first_tick(now, 0));
+                return Err(Halt::Obstacle(Obstacle::Ids(count)));
+            };
+            ids.next = ids.next.max(wanted);
+            let (first, mut position) = (ids.next, 0);
+            let mut mint = |key: &mut [u8]| loop {
+                let id = to_id(ids.next, stack.space.info.epoch, business)?;
+                if ids.next >= ids.ceiling {
+                    return Err(Halt::Obstacle(Obstacle::Ids(count)));
                 }
-                // If raising the ceiling took so long that the clock has passed it again, the IDs
-                // get the time at which they were asked for. Chasing the clock might never end.
-                let is_covered = |&tick: &Tick| tick.0 + count <= ids.ceiling.0;
-                let Some(wanted) =
-                    ran_short_at.into_iter().chain([first_tick(now, 0)]).rfind(is_covered)
-                else {
-                    (short_of_ids, ran_short_at) = (true, Some(first_tick(now, 0)));
-                    return Err(Error::closed());
-                };
-                ids.next = ids.next.max(wanted);
-                let (first, mut position) = (ids.next, 0);
-                let mut mint = |key: &mut [u8]| loop {
-                    let id = to_id(ids.next, stack.space.info.epoch, business)?;
-                    short_of_ids = ids.next >= ids.ceiling;
-                    if short_of_ids {
-                        return Err(Error::closed());
-                    }
-                    ids.next.0 += 1;
-                    key.copy_from_slice(&u64::from(id).to_be_bytes());
-                    if stack.get(key)?.is_none_or(|taken| taken.entry().is_dead(|| now)) {
-                        minted(position, id);
-                        position += 1;
-                        return Ok(());
-                    }
-                };
-                if ops.is_empty() {
-                    mint(&mut [0; 8])
-                } else {
-                    ops.patch_writes(|key, _| mint(key))
-                }?;
-                attempted = Some(first..ids.next);
-                let spanned_ms = ids.next.0 / TICKS_PER_MS - first.0 / TICKS_PER_MS;
-                Ok(if ids.next > first_tick(now, MAX_AHEAD_MS) { spanned_ms } else { 0 })
-            });
-            match committed {
-                Err(_) if short_of_ids => self.raise_id_ceiling(count)?,
-                Ok(0) => return Ok(()),
-                Ok(pause_ms) => {
-                    self.stall(|| std::thread::sleep(Duration::from_millis(pause_ms)));
+                ids.next.0 += 1;
+                key.copy_from_slice(&u64::from(id).to_be_bytes());
+                if stack.get(key)?.is_none_or(|taken| taken.entry().is_dead(|| now)) {
+                    minted(position, id);
+                    position += 1;
                     return Ok(());
                 }
-                Err(error) => return Err(error),
-            }
+            };
+            if ops.is_empty() { mint(&mut [0; 8]) } else { ops.patch_writes(|key, _| mint(key)) }?;
+            attempted = Some(first..ids.next);
+            let spanned_ms = ids.next.0 / TICKS_PER_MS - first.0 / TICKS_PER_MS;
+            Ok(if ids.next > first_tick(now, MAX_AHEAD_MS) { spanned_ms } else { 0 })
+        })?;
+        if pause_ms > 0 {
+            self.stall(|| std::thread::sleep(Duration::from_millis(pause_ms)));
         }
+        Ok(())
     }
 
     /// Makes sure that `count` more IDs can be handed out, now and for a while.

@@ -7,12 +7,27 @@ mod room;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use room::Obstacle;
+
 use crate::engine::{Durability, Engine, Writer};
 use crate::entry::{Entry, Kind};
 use crate::error::{Error, Result};
 use crate::number::{KeyspaceId, Seq};
 use crate::ops::{self, Code, Ops};
 use crate::read::{Skipped, Stack};
+
+/// Why a commit's decision was not made.
+enum Halt {
+    Error(Error),
+    /// It is to be tried again once this is out of the way.
+    Obstacle(Obstacle),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
 
 impl Engine {
     /// Commits `ops` as one atomic step.
@@ -27,22 +42,34 @@ impl Engine {
         durability: Durability,
         mut decide: impl FnMut(&mut Ops, &mut Writer) -> Result<T>,
     ) -> Result<T> {
+        self.commit_when_able(ops, durability, |ops, writer| Ok(decide(ops, writer)?))
+    }
+
+    #[inline]
+    fn commit_when_able<T>(
+        &self,
+        ops: &mut Ops,
+        durability: Durability,
+        mut decide: impl FnMut(&mut Ops, &mut Writer) -> Result<T, Halt>,
+    ) -> Result<T> {
         let mut has_flushed = false;
         let (mut writer, decision) = loop {
             let mut writer = self.writer.0.lock();
             self.check_writable()?;
-            let obstacle = match writer.obstacle() {
-                Some(obstacle) => obstacle,
-                None => {
-                    let decision = decide(ops, &mut writer)?;
-                    match self.make_room(&mut writer, ops, has_flushed)? {
-                        Some(obstacle) => obstacle,
-                        None => break (writer, decision),
-                    }
-                }
+            let decided = match writer.obstacle() {
+                Some(obstacle) => Err(Halt::Obstacle(obstacle)),
+                None => decide(ops, &mut writer),
+            };
+            let obstacle = match decided {
+                Ok(decision) => match self.make_room(&mut writer, ops, has_flushed)? {
+                    Some(obstacle) => obstacle,
+                    None => break (writer, decision),
+                },
+                Err(Halt::Obstacle(obstacle)) => obstacle,
+                Err(Halt::Error(error)) => return Err(error),
             };
             drop(writer);
-            has_flushed |= matches!(obstacle, room::Obstacle::FlushAll);
+            has_flushed |= matches!(obstacle, Obstacle::FlushAll);
             self.remove(obstacle)?;
         };
         let (mut to_fold, mut delay) = (BTreeSet::new(), Duration::ZERO);
@@ -128,7 +155,7 @@ impl Engine {
                 if Entry::decode(payload).kind == Kind::Operand {
                     Entry::restamp(payload, now);
                 }
-                Ok(())
+                Ok::<_, Error>(())
             })?;
         }
         self.log(writer, ops, durability)?;

@@ -29,6 +29,8 @@ pub(super) enum Obstacle {
     Compaction,
     /// A log with room for this many bytes.
     Log(usize),
+    /// A ceiling that leaves room for this many IDs.
+    Ids(u64),
 }
 
 impl Writer {
@@ -138,6 +140,7 @@ impl Engine {
                 if compacted || !self.holds_dropped_tables() { Ok(()) } else { self.flush_all() }
             }
             Obstacle::Log(bytes) => self.add_spare_log(bytes),
+            Obstacle::Ids(count) => self.raise_id_ceiling(count),
         })
     }
 
@@ -188,8 +191,8 @@ impl Engine {
         Ok(())
     }
 
-    /// How long the committing thread should pause. The delay rises smoothly as memtables or
-    /// top-level runs near the point where writers would have to stop.
+    /// How long the committing thread should pause. The delay rises smoothly as memtables, the log
+    /// or top-level runs near the point where writers would have to stop.
     #[inline]
     pub(super) fn back_pressure(&self, writer: &mut Writer) -> Duration {
         let steps = (writer.logged - writer.paced_at) / PACE_BYTES;
@@ -204,7 +207,8 @@ impl Engine {
         let stop_runs = STOP_FACTOR * self.sizes().top_runs(writer.catalog.len());
         // A compaction takes far longer than a flush, so its brake starts earlier.
         let runs = writer.top_runs as f64 / stop_runs as f64;
-        let pressure = (4.0 * memory - 3.0).max(2.0 * runs - 1.0).clamp(0.0, 1.0);
+        let log = writer.logs.share_used();
+        let pressure = (4.0 * memory.max(log) - 3.0).max(2.0 * runs - 1.0).clamp(0.0, 1.0);
         LONGEST_DELAY.mul_f64(pressure * pressure * steps.min(64) as f64)
     }
 }

@@ -73,8 +73,14 @@ impl Logs {
         self.retired.iter().map(|log| log.len).chain(self.current.iter().map(|log| log.len)).sum()
     }
 
+    /// How much of the room for records is used, from 0 to 1. A spare counts as room without end.
+    pub fn share_used(&self) -> f64 {
+        let last = self.current.as_ref().filter(|_| self.spare.is_none());
+        last.map_or(0.0, |log| log.used() as f64 / log.len as f64)
+    }
+
     pub fn wants_spare(&self) -> bool {
-        self.spare.is_none() && self.current.as_ref().is_some_and(|log| log.used() * 4 >= log.len)
+        self.share_used() >= 0.125
     }
 }
 
