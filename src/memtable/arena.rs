@@ -25,7 +25,6 @@ impl Arena {
     pub fn new(capacity: usize) -> (Arc<Self>, Appender) {
         // SAFETY: the element is a `MaybeUninit`, for which any contents are valid.
         let bytes = unsafe { Box::new_uninit_slice(capacity).assume_init() };
-        cpu::prefer_huge_pages(&bytes);
         let arena = Arc::new(Self { bytes, len: cpu::Padded::default() });
         (arena.clone(), Appender(arena))
     }

@@ -6,8 +6,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::number::Seq;
-use crate::order::{KeyRange, containing};
+use crate::order::{KeyRange, compare, containing};
 
 /// Keys that a tombstone deleted, and that tombstone's sequence number.
 pub(crate) type Fragment = (KeyRange, Seq);
@@ -69,17 +71,24 @@ fn visible<'a, T>(
 
 /// All of `newer`, and what shows of `older` between them.
 fn overlay(older: &[Fragment], newer: &[Fragment]) -> Box<[Fragment]> {
-    let mut merged = newer.to_vec();
+    let (mut merged, mut newer) =
+        (Vec::with_capacity(older.len() + newer.len()), newer.iter().peekable());
+    // The end of the last fragment of `newer` that has been passed.
+    let mut hidden_to: Option<&Bytes> = None;
     for (range, seq) in older {
-        let mut start = &range.start;
-        let first = newer.partition_point(|(over, _)| over.end <= range.start);
-        for (over, _) in newer[first..].iter().take_while(|(over, _)| over.start < range.end) {
-            merged.push((KeyRange { start: start.clone(), end: over.start.clone() }, *seq));
-            start = &over.end;
+        loop {
+            let start =
+                hidden_to.filter(|end| compare(end, &range.start).is_gt()).unwrap_or(&range.start);
+            let over = newer.next_if(|(over, _)| compare(&over.start, &range.end).is_lt());
+            let end = over.map_or(&range.end, |(over, _)| &over.start);
+            if compare(start, end).is_lt() {
+                merged.push((KeyRange { start: start.clone(), end: end.clone() }, *seq));
+            }
+            let Some(over) = over else { break };
+            merged.push(over.clone());
+            hidden_to = Some(&over.0.end);
         }
-        merged.push((KeyRange { start: start.clone(), end: range.end.clone() }, *seq));
     }
-    merged.retain(|(range, _)| !range.is_empty());
-    merged.sort_by(|(a, _), (b, _)| a.start.cmp(&b.start));
+    merged.extend(newer.cloned());
     merged.into()
 }
