@@ -150,7 +150,7 @@ impl Place {
     }
 
     /// The bytes before a trailing checksum, if it matches.
-    #[inline]
+    #[inline(always)]
     pub fn unseal(self, sealed: &[u8]) -> Option<&[u8]> {
         let (bytes, checksum) = sealed.split_last_chunk()?;
         (self.checksum(bytes) == u32::from_le_bytes(*checksum)).then_some(bytes)

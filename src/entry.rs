@@ -132,6 +132,17 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// The entry of a payload that need not be valid, if it is a live value that lies in place,
+    /// plain or as symbols.
+    #[inline(always)]
+    pub fn decode_live(payload: &'a [u8], now: Timestamp) -> Option<Self> {
+        let mut input = Decoder(payload);
+        let tag = input.byte().filter(|tag| tag & !(TIMED | 1 << CODEC_SHIFT) == 0)?;
+        let time = if tag & TIMED == 0 { None } else { Some(Timestamp(input.u64()?)) };
+        let codec = if tag >> CODEC_SHIFT == 0 { Codec::Plain } else { Codec::Symbols };
+        Some(Self { codec, ..Self::plain(Kind::Put, time, input.0) }).filter(|e| !e.is_dead(|| now))
+    }
+
     /// Overwrites the time in a payload that has one.
     pub fn restamp(payload: &mut [u8], time: Timestamp) {
         payload[1..9].copy_from_slice(&time.0.to_le_bytes());

@@ -60,6 +60,7 @@ mod encoding;
 mod engine;
 mod entry;
 mod error;
+mod fences;
 mod fs;
 mod gaps;
 mod group_sync;
@@ -76,6 +77,7 @@ mod operator;
 mod ops;
 mod options;
 mod order;
+mod parallel;
 #[cfg(feature = "openraft")]
 pub mod raft;
 mod read;

@@ -1,4 +1,4 @@
-//! The order of encoded keys: comparison, ranges, and search in a sorted list.
+//! The order of encoded keys: comparison, and ranges of keys.
 
 use std::cmp::Ordering;
 use std::ops::Bound;
@@ -27,8 +27,16 @@ pub(crate) enum Direction {
     Backward,
 }
 
+impl Direction {
+    /// How a key that lies ahead compares with the current one.
+    #[inline(always)]
+    pub fn ahead(self) -> Ordering {
+        if self == Self::Forward { Ordering::Greater } else { Ordering::Less }
+    }
+}
+
 /// A key's first eight bytes as a number, padded with zeros. Unequal heads order their keys.
-#[inline]
+#[inline(always)]
 pub(crate) fn head(key: &[u8]) -> u64 {
     let word = |bytes: &[u8; 4]| u64::from(u32::from_be_bytes(*bytes));
     match (key.first_chunk(), key.first_chunk(), key.last_chunk()) {
@@ -39,7 +47,7 @@ pub(crate) fn head(key: &[u8]) -> u64 {
 }
 
 /// The same as `a.cmp(b)`, a word at a time and without a call.
-#[inline]
+#[inline(always)]
 pub(crate) fn compare(mut a: &[u8], mut b: &[u8]) -> Ordering {
     while let (Some((x, a_rest)), Some((y, b_rest))) =
         (a.split_first_chunk(), b.split_first_chunk())
@@ -52,7 +60,7 @@ pub(crate) fn compare(mut a: &[u8], mut b: &[u8]) -> Ordering {
     head(a).cmp(&head(b)).then(a.len().cmp(&b.len()))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn shared_len(a: &[u8], b: &[u8]) -> usize {
     let mut shared = 0;
     for (x, y) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
@@ -65,7 +73,7 @@ pub(crate) fn shared_len(a: &[u8], b: &[u8]) -> usize {
 }
 
 /// What is left of `key` after `prefix`, or else on which side of all such keys it lies.
-#[inline]
+#[inline(always)]
 pub(crate) fn strip<'k>(key: &'k [u8], prefix: &[u8]) -> Result<&'k [u8], Ordering> {
     let shared = shared_len(key, prefix);
     match prefix.get(shared) {
@@ -186,65 +194,11 @@ pub(crate) fn containing<'a, T>(
     items[..after].last().filter(|item| compare(key, &range(item).end).is_lt())
 }
 
-/// Sorted keys, searched through a dense array of the heads that follow their common prefix.
-#[derive(Default)]
-pub(crate) struct Fences {
-    prefix_len: usize,
-    heads: Box<[u64]>,
-    ends: Box<[u32]>,
-    bytes: Box<[u8]>,
-}
-
-impl Fences {
-    pub fn new(keys: &[&[u8]]) -> Self {
-        let Some(first) = keys.first() else { return Self::default() };
-        let prefix_len = keys.iter().map(|key| shared_len(first, key)).min().unwrap_or(0);
-        let mut bytes = first[..prefix_len].to_vec();
-        let mut push = |key: &&[u8]| {
-            bytes.extend_from_slice(&key[prefix_len..]);
-            bytes.len() as u32
-        };
-        let ends = keys.iter().map(&mut push).collect();
-        let heads = keys.iter().map(|key| head(&key[prefix_len..])).collect();
-        Self { prefix_len, heads, ends, bytes: bytes.into() }
-    }
-
-    /// How many of the keys are at or before `key`.
-    #[inline]
-    pub fn rank(&self, key: &[u8]) -> usize {
-        let rest = match strip(key, &self.bytes[..self.prefix_len]) {
-            Ok(rest) => rest,
-            Err(Ordering::Less) => return 0,
-            Err(_) => return self.heads.len(),
-        };
-        let wanted = head(rest);
-        let mut high = self.heads.partition_point(|&head| head <= wanted);
-        if high == 0 || self.heads[high - 1] != wanted {
-            return high;
-        }
-        let mut low = self.heads[..high].partition_point(|&head| head < wanted);
-        while low < high {
-            let middle = low.midpoint(high);
-            if self.suffix(middle) <= rest { low = middle + 1 } else { high = middle }
-        }
-        low
-    }
-
-    fn suffix(&self, index: usize) -> &[u8] {
-        let start = index.checked_sub(1).map_or(self.prefix_len, |before| self.ends[before] as _);
-        &self.bytes[start..self.ends[index] as usize]
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        self.heads.len() * 12 + self.bytes.len()
-    }
-}
-
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
-    fn random_key(rng: &mut fastrand::Rng) -> Vec<u8> {
+    pub fn random_key(rng: &mut fastrand::Rng) -> Vec<u8> {
         let mut key = vec![7; rng.choice([0, 3, 9]).unwrap()];
         key.extend((0..rng.usize(..12)).map(|_| rng.choice([0, 1, 255]).unwrap()));
         key
@@ -258,20 +212,6 @@ mod tests {
             assert_eq!(compare(&a, &b), a.cmp(&b));
             assert!(head(&a) == head(&b) || head(&a).cmp(&head(&b)) == a.cmp(&b), "{a:?} {b:?}");
             assert_eq!(shared_len(&a, &b), a.iter().zip(&b).take_while(|(x, y)| x == y).count());
-        }
-    }
-
-    #[test]
-    fn fences_rank_like_a_linear_search() {
-        let mut rng = fastrand::Rng::with_seed(2);
-        for _ in 0..300 {
-            let mut keys: Vec<_> = (0..rng.usize(..40)).map(|_| random_key(&mut rng)).collect();
-            keys.sort();
-            let fences = Fences::new(&keys.iter().map(Vec::as_slice).collect::<Vec<_>>());
-            for _ in 0..50 {
-                let probe = random_key(&mut rng);
-                assert_eq!(fences.rank(&probe), keys.iter().filter(|key| **key <= probe).count());
-            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! How the one memory limit is shared out, and the file sizes that follow from it.
 //!
 //! Three eighths go to memtables, less what tables take on the heap beyond one eighth. The rest is
-//! for two table writers (a flush and a compaction), symbol training and the manifest.
+//! for the table writers of a flush and a compaction, symbol training and the manifest.
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -20,6 +20,8 @@ pub(crate) struct Sizes {
     pub write_buffer: usize,
     /// Values that wait to be compressed together.
     pub staging: usize,
+    /// How many threads may share one flush, or the compactions of several keyspaces.
+    pub table_writers: usize,
 }
 
 impl Sizes {
@@ -33,6 +35,7 @@ impl Sizes {
             table_index: share(64, 4 * KIB, 4 * MIB),
             write_buffer: 1 << share(64, 16 * KIB, 2 * MIB).ilog2(),
             staging: share(256, 32 * KIB, 128 * KIB),
+            table_writers: share(64 * MIB, 1, 4),
         }
     }
 

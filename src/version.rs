@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::fences::Fences;
 use crate::fs::DataFile;
 use crate::number::{KeyspaceId, Level, Seq};
-use crate::order::{Fences, KeyRange, compare};
+use crate::order::{KeyRange, compare};
 use crate::table::Table;
 
 #[derive(Clone, Default)]
@@ -94,8 +95,8 @@ pub(crate) fn beneath(runs: &[Arc<Run>], level: Level) -> &[Arc<Run>] {
 pub(crate) struct Run {
     pub level: Level,
     pub tables: Vec<Arc<Table>>,
-    /// Whether any table deletes something in older runs.
-    pub has_tombstones: bool,
+    /// Whether any table has a range tombstone.
+    pub has_ranges: bool,
     starts: Fences,
 }
 
@@ -105,8 +106,8 @@ impl Run {
         tables.sort_by(|a, b| a.span().start.cmp(&b.span().start));
         let starts: Vec<_> = tables.iter().map(|table| &table.span().start[..]).collect();
         let (level, starts) = (tables.first()?.id().1, Fences::new(&starts));
-        let has_tombstones = tables.iter().any(|table| table.summary.shadow > 0);
-        Some(Arc::new(Self { level, tables, has_tombstones, starts }))
+        let has_ranges = tables.iter().any(|table| table.summary.range_tombstones > 0);
+        Some(Arc::new(Self { level, tables, has_ranges, starts }))
     }
 
     pub fn is_disjoint(&self) -> bool {

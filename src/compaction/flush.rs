@@ -1,5 +1,6 @@
 //! Flush: writes all sealed memtables as tables, and frees them and their logs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,8 +15,9 @@ use crate::error::Result;
 use crate::manifest::Manifest;
 use crate::number::{KeyspaceId, Level, Seq};
 use crate::order::{Direction, KeyRange};
+use crate::parallel;
 use crate::read::{Merger, Stack, View};
-use crate::table::{Draft, Store, Table};
+use crate::table::{Draft, LONG_VALUE, Store, Table};
 use crate::version::{Run, Version, overlapping, tables};
 
 /// Entries between existing tables get tables of their own once they have this many bytes.
@@ -133,18 +135,47 @@ pub(crate) fn write_memtables(
     view: &View,
     seq: Seq,
     horizon: Horizon,
-) -> Result<Vec<(KeyspaceId, Vec<Draft>)>> {
+) -> Result<BTreeMap<KeyspaceId, Vec<Draft>>> {
     let touched = |space: &&Space| view.memtables.iter().any(|memtable| memtable.touches(space.id));
-    let write = |space: &Space| {
-        let beneath = view.version.runs(space.id);
-        let inputs = Stack::of_runs(space, &[]).under(&view.memtables, seq);
+    let inputs = |space| Stack::of_runs(space, &[]).under(&view.memtables, seq);
+    let mut tasks = Vec::new();
+    for space in view.catalog.iter().filter(touched) {
+        let fences = fences(&inputs(space), view.version.runs(space.id))?;
+        let parts = parts(&inputs(space), store.sizes.table as usize / 4)?;
+        tasks.extend(parts.into_iter().map(|part| (space, part, fences.clone())));
+    }
+    let written = parallel::map(tasks, store.sizes.table_writers, |(space, part, fences)| {
+        let (inputs, beneath) = (inputs(space), view.version.runs(space.id));
         // The keyspace may have gained an operator since these memtables were sealed.
-        let (fences, horizon) = (fences(&inputs, beneath)?, horizon.first_operand);
-        let output = Output::new(store, space, seq, newest_table(beneath));
-        let rewrite = Rewrite { inputs, beneath, fences, horizon, relocate: &[] };
+        let horizon = horizon.first_operand;
+        let sample = view.memtables.iter().flat_map(|memtable| memtable.sample(space.id));
+        let output = Output::new(store, space, seq, newest_table(beneath)).with_sample(sample);
+        let rewrite = Rewrite { inputs, part, beneath, fences, horizon, relocate: &[] };
         Ok((space.id, rewrite.run(output, || Ok(()))?))
-    };
-    view.catalog.iter().filter(touched).map(write).collect()
+    })?;
+    let mut drafts = BTreeMap::<_, Vec<_>>::new();
+    written.into_iter().for_each(|(space, more)| drafts.entry(space).or_default().extend(more));
+    Ok(drafts)
+}
+
+/// Cuts the keys into parts of about `part_len` bytes for as long as their values are long. Those
+/// take several times longer to compress than to commit, so one thread could not keep up.
+fn parts(inputs: &Stack<'_>, part_len: usize) -> Result<Vec<KeyRange>> {
+    let (mut merger, mut rest) = (Merger::new(inputs), KeyRange::all());
+    let (mut parts, mut bytes, mut credit) = (Vec::new(), 0, 16 * LONG_VALUE);
+    merger.seek(&[], Direction::Forward)?;
+    while let Some((key, entry, _)) = merger.current().filter(|_| credit >= LONG_VALUE) {
+        if bytes >= part_len {
+            let start = std::mem::replace(&mut rest.start, Bytes::copy_from_slice(key));
+            parts.push(KeyRange { start, end: rest.start.clone() });
+            bytes = 0;
+        }
+        bytes += entry.body.len();
+        credit = credit + entry.body.len() - LONG_VALUE;
+        merger.advance()?;
+    }
+    parts.push(rest);
+    Ok(parts)
 }
 
 pub(crate) fn newest_table(runs: &[Arc<Run>]) -> Option<&Arc<Table>> {

@@ -22,7 +22,8 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::manifest::Manifest;
 use crate::number::{KeyspaceId, Level};
-use crate::order::Direction;
+use crate::order::{Direction, KeyRange};
+use crate::parallel;
 use crate::read::{Merger, Stack, View};
 use crate::table::{Draft, Table};
 use crate::version::{Run, Version, beneath, tables};
@@ -55,11 +56,13 @@ impl Engine {
         });
         let (view, horizon, jobs) = self.choose_jobs(effort, |space| !failed.contains_key(&space));
         let (any, mut done, mut result) = (!jobs.is_empty(), Vec::new(), Ok(()));
-        for (space, job) in jobs {
-            let keyspace = view.catalog.require(space)?;
-            let runs = view.version.runs(space);
-            match self.guarded(|| self.run_job(keyspace, runs, job, horizon.for_keyspace(keyspace)))
-            {
+        let run = |(space, job)| {
+            let (keyspace, runs) = (view.catalog.require(space)?, view.version.runs(space));
+            let horizon = horizon.for_keyspace(keyspace);
+            Ok((space, self.guarded(|| self.run_job(keyspace, runs, job, horizon))))
+        };
+        for (space, outcome) in parallel::map(jobs, self.sizes().table_writers, run)? {
+            match outcome {
                 Ok(job) => done.push(job),
                 Err(error) => {
                     failed.insert(space, Instant::now() + RETRY_AFTER);
@@ -126,6 +129,7 @@ impl Engine {
         let model = tables(&job.inputs).max_by_key(|table| table.file.len);
         let rewrite = Rewrite {
             inputs: Stack::of_runs(space, &job.inputs),
+            part: KeyRange::all(),
             beneath: beneath(runs, level),
             fences,
             horizon,

@@ -10,7 +10,7 @@ use crate::entry::Entry;
 use crate::error::Result;
 use crate::number::{KeyspaceId, Seq};
 use crate::order::{KeyRange, compare};
-use crate::table::{Draft, Store, Symbols, Table, TableBuilder};
+use crate::table::{Draft, Sample, Store, Symbols, Table, TableBuilder};
 use crate::version::{Run, overlapping, tables};
 
 pub(crate) struct Output {
@@ -23,6 +23,7 @@ pub(crate) struct Output {
     /// Ascending keys that no table may straddle.
     fences: VecDeque<Bytes>,
     symbols: Option<Arc<Symbols>>,
+    sample: Sample,
     builder: Option<TableBuilder>,
     shadow: u64,
     /// Range tombstones stay on the heap, however little they delete. Counting each as this much
@@ -42,6 +43,7 @@ impl Output {
             ranges: VecDeque::new(),
             fences: VecDeque::new(),
             symbols: model.and_then(|table| table.meta().ok()?.symbols.clone()),
+            sample: Sample::default(),
             builder: None,
             shadow: 0,
             least_range_shadow: 1,
@@ -49,18 +51,23 @@ impl Output {
         }
     }
 
+    /// Shows values from all over the input, to choose their compression by.
+    pub(super) fn with_sample<'v>(self, values: impl Iterator<Item = &'v [u8]>) -> Self {
+        Self { sample: Sample::new(values, self.store.sizes.staging), ..self }
+    }
+
     /// Says what lies beneath. Of `ranges`, only the parts that delete something there are kept.
     pub(super) fn over(
         self,
         beneath: &[Arc<Run>],
-        ranges: Vec<KeyRange>,
+        ranges: impl Iterator<Item = KeyRange>,
         fences: Vec<Bytes>,
     ) -> Self {
         let needed = |range: KeyRange| {
             let occupied = KeyRange::hull(overlapping(beneath, &range).map(|table| table.span()))?;
             Some(range.intersection(&occupied))
         };
-        let ranges = ranges.into_iter().filter_map(needed).collect();
+        let ranges = ranges.filter_map(needed).collect();
         let weight: u64 = tables(beneath).map(|table| table.weight()).sum();
         let least_range_shadow = 1 + weight / (self.store.sizes.memory_limit as u64 >> 10);
         Self {
@@ -97,9 +104,12 @@ impl Output {
     fn builder(&mut self) -> Result<&mut TableBuilder> {
         Ok(match &mut self.builder {
             Some(builder) => builder,
-            none => {
-                none.insert(TableBuilder::new(&self.store, &self.space.1, self.symbols.clone())?)
-            }
+            none => none.insert(TableBuilder::new(
+                &self.store,
+                &self.space.1,
+                self.symbols.clone(),
+                self.sample.clone(),
+            )?),
         })
     }
 

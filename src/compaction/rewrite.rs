@@ -10,13 +10,15 @@ use crate::clock::Timestamp;
 use crate::entry::{Entry, Kind};
 use crate::error::{ErrorKind, Result};
 use crate::number::FileNumber;
-use crate::order::Direction;
+use crate::order::{Direction, KeyRange, is_end};
 use crate::read::{Merger, Stack};
 use crate::table::Draft;
 use crate::version::Run;
 
 pub(super) struct Rewrite<'a> {
     pub inputs: Stack<'a>,
+    /// The keys to write.
+    pub part: KeyRange,
     /// Everything that is older than the inputs.
     pub beneath: &'a [Arc<Run>],
     /// Ascending keys that no new table may straddle.
@@ -30,13 +32,15 @@ pub(super) struct Rewrite<'a> {
 impl Rewrite<'_> {
     /// `carry_on` is asked now and then, and its error ends the work.
     pub fn run(self, output: Output, carry_on: impl Fn() -> Result<()>) -> Result<Vec<Draft>> {
-        let Self { inputs, beneath, fences, horizon, relocate } = self;
-        let mut output = output.over(beneath, inputs.deleted_ranges()?, fences);
+        let Self { inputs, part, beneath, fences, horizon, relocate } = self;
+        let ranges = inputs.deleted_ranges()?.into_iter().map(|range| range.intersection(&part));
+        let mut output = output.over(beneath, ranges.filter(|range| !range.is_empty()), fences);
+        let end = Some(&part.end).filter(|end| !is_end(end));
         // Operands in memtables are folded with what lies beneath, so that tables hold whole values.
         let history =
             if inputs.runs.is_empty() { Stack { runs: beneath, ..inputs } } else { inputs };
         let mut merger = Merger::new(&inputs);
-        merger.seek(&[], Direction::Forward)?;
+        merger.seek(&part.start, Direction::Forward)?;
         for count in 0_u64.. {
             if count.is_multiple_of(256) {
                 carry_on()?;
@@ -45,6 +49,9 @@ impl Rewrite<'_> {
                 continue;
             }
             let Some((key, mut entry, mut table)) = merger.current() else { break };
+            if end.is_some_and(|end| key >= &end[..]) {
+                break;
+            }
             let folded;
             if entry.needs_merging() {
                 folded = fold(&history, key)?;

@@ -152,8 +152,13 @@ impl Engine {
     }
 
     #[inline]
+    pub fn is_open(&self) -> bool {
+        !self.closed.load(Ordering::Acquire)
+    }
+
+    #[inline]
     pub fn check_open(&self) -> Result<()> {
-        if self.closed.load(Ordering::Acquire) { Err(Error::closed()) } else { Ok(()) }
+        if self.is_open() { Ok(()) } else { Err(Error::closed()) }
     }
 
     #[inline]

@@ -66,13 +66,26 @@ impl Walk {
     }
 
     /// Moves one end: to `target` if there is one, and otherwise by one entry.
-    #[inline]
+    #[inline(always)]
     pub(super) fn go(
         &mut self,
         end: End,
         target: Option<&[u8]>,
         direction: Direction,
     ) -> Result<()> {
+        let quickly = |frame: &Frame, scans: &mut Scans<'_>| {
+            let is_plain = frame.moment.reads.is_none() && frame.binding.engine().is_open();
+            let scan = scans.ends[end as usize].as_mut().filter(|_| is_plain);
+            scan.is_some_and(|(scan, _)| scan.step_in_stretch(direction))
+        };
+        if target.is_none() && self.0.with_dependent_mut(quickly) {
+            return Ok(());
+        }
+        self.go_far(end, target, direction)
+    }
+
+    #[inline(never)]
+    fn go_far(&mut self, end: End, target: Option<&[u8]>, direction: Direction) -> Result<()> {
         self.0.with_dependent_mut(|frame, Scans { stack, keys_only, ends }| {
             let Frame { moment, bounds, binding } = frame;
             binding.engine().check_open()?;

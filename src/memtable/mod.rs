@@ -9,7 +9,7 @@ mod ranges;
 mod skiplist;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 
@@ -34,14 +34,19 @@ pub(crate) struct Memtable {
     skiplist: Skiplist,
     /// A Bloom filter with one word for each key.
     filter: Box<[AtomicU64]>,
-    has_ranges: AtomicBool,
-    ranges: ArcSwap<BTreeMap<KeyspaceId, Arc<RangeTombstones>>>,
+    ranges: OnceLock<ArcSwap<BTreeMap<KeyspaceId, Arc<RangeTombstones>>>>,
     range_bytes: AtomicU64,
     has_garbage: AtomicBool,
     first_operand: AtomicU64,
 }
 
 impl Memtable {
+    /// False for the stand-in of a database that is only being read.
+    #[inline(always)]
+    pub fn has_capacity(&self) -> bool {
+        !self.filter.is_empty()
+    }
+
     /// The newest version of `key` at or below `seq`. Range tombstones are not considered.
     #[inline]
     pub fn get(&self, space: KeyspaceId, key: &[u8], hash: KeyHash, seq: Seq) -> Option<Node<'_>> {
@@ -59,30 +64,31 @@ impl Memtable {
         (&self.filter[hash.slot(self.filter.len())], bits)
     }
 
+    /// Some hundred values from all over a keyspace, or none if it has few.
+    pub fn sample(&self, space: KeyspaceId) -> impl Iterator<Item = &[u8]> {
+        let nodes = self.skiplist.list(space).into_iter().flat_map(|list| list.sample(200));
+        nodes.map(|node| Entry::decode(node.payload()).body)
+    }
+
     pub fn cursor(&self, space: KeyspaceId, seq: Seq) -> MemtableCursor<'_> {
         MemtableCursor::new(self.skiplist.list(space), seq)
     }
 
     #[inline]
     pub fn ranges(&self, space: KeyspaceId) -> Option<Arc<RangeTombstones>> {
-        self.has_ranges().then(|| self.ranges.load().get(&space).cloned())?
+        self.ranges.get()?.load().get(&space).cloned()
     }
 
     /// The sequence number of the newest range tombstone at or below `seq` that covers `key`.
     #[inline]
     pub fn deleted_at(&self, space: KeyspaceId, key: &[u8], seq: Seq) -> Option<Seq> {
-        let ranges = self.has_ranges().then(|| self.ranges.load())?;
+        let ranges = self.ranges.get()?.load();
         Some(ranges.get(&space)?.covering(key, seq)?.1)
     }
 
     #[inline]
     pub fn touches(&self, space: KeyspaceId) -> bool {
         self.skiplist.list(space).is_some() || self.ranges(space).is_some()
-    }
-
-    #[inline]
-    pub fn has_ranges(&self) -> bool {
-        self.has_ranges.load(Relaxed)
     }
 
     /// Whether flushing it may lead to space being freed: it deletes something, holds expiry, or
@@ -130,9 +136,8 @@ impl MemtableWriter {
         let (skiplist, inserter) = Skiplist::new(kv_bytes, node_words, base);
         let memtable = Arc::new(Memtable {
             skiplist,
-            filter: (0..=node_words / 32).map(|_| AtomicU64::new(0)).collect(),
-            has_ranges: AtomicBool::new(false),
-            ranges: ArcSwap::default(),
+            filter: (0..node_words.div_ceil(32)).map(|_| AtomicU64::new(0)).collect(),
+            ranges: OnceLock::new(),
             range_bytes: AtomicU64::new(0),
             has_garbage: AtomicBool::new(false),
             first_operand: AtomicU64::new(u64::MAX),
@@ -179,10 +184,10 @@ impl MemtableWriter {
                 operands = self.inserter.insert(&memtable.skiplist, key, seq, op.body, is_operand);
             }
             Code::DeleteRange => {
-                let mut ranges = BTreeMap::clone(&memtable.ranges.load());
+                let shared = memtable.ranges.get_or_init(ArcSwap::default);
+                let mut ranges = BTreeMap::clone(&shared.load());
                 Arc::make_mut(ranges.entry(op.space).or_default()).add(op.range(), seq);
-                memtable.ranges.store(Arc::new(ranges));
-                memtable.has_ranges.store(true, Relaxed);
+                shared.store(Arc::new(ranges));
                 let bytes = RANGE_BYTES + op.key.len() + op.body.len();
                 memtable.range_bytes.fetch_add(bytes as u64, Relaxed);
             }

@@ -193,7 +193,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_before(self, probe: &Probe<'_>) -> bool {
         let rank = self.rank();
         if rank != probe.rank {
@@ -264,6 +264,16 @@ impl<'a> List<'a> {
             return None;
         }
         self.search(&probe, |_, _| {}).1
+    }
+
+    /// Nodes from all over the list: those of the highest level that has at least `count`. None if
+    /// only the lowest has.
+    pub fn sample(self, count: usize) -> Vec<Node<'a>> {
+        let on_level = |level: usize| {
+            let follow = |node: &Node<'a>| node.follow(LINKS + level);
+            Vec::from_iter(std::iter::successors(follow(&self.0), follow))
+        };
+        (1..MAX_HEIGHT).rev().map(on_level).find(|nodes| nodes.len() >= count).unwrap_or_default()
     }
 
     /// The oldest version of the last key before `key`.

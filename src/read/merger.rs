@@ -1,15 +1,24 @@
 //! Merges a stack's sources into one series of keys, each with its newest entry.
 
-use std::cmp::Ordering::{self, Greater, Less};
+use std::cmp::Ordering;
 
 use smallvec::SmallVec;
 
 use super::Stack;
 use super::source::Source;
+use crate::clock::Timestamp;
 use crate::entry::Entry;
 use crate::error::Result;
-use crate::order::{Direction, compare};
-use crate::table::Table;
+use crate::order::{Direction, compare, head};
+use crate::table::{Stretch, Table};
+
+/// A source, and the [`head`] of its key, which settles most comparisons. Going backward, the
+/// head's bits are flipped.
+#[derive(Clone, Copy)]
+struct Slot {
+    head: u64,
+    source: u32,
+}
 
 /// Yields tombstones and operands too. Turning round takes a seek.
 pub(crate) struct Merger<'a> {
@@ -17,7 +26,7 @@ pub(crate) struct Merger<'a> {
     sources: Vec<Source<'a>>,
     /// The sources that have an entry, in the order that those entries come. Among equal keys, the
     /// newest is first. A step that stays on the winning source costs one comparison.
-    order: SmallVec<[u32; 16]>,
+    order: SmallVec<[Slot; 8]>,
     with_ranges: SmallVec<[u32; 4]>,
     direction: Direction,
     /// Whether the first two of `order` are at the same key.
@@ -49,17 +58,22 @@ impl<'a> Merger<'a> {
         &self.sources[at as usize]
     }
 
+    #[inline(always)]
+    fn winner(&self) -> Option<u32> {
+        Some(self.order.first()?.source)
+    }
+
     /// The current key, its newest entry, and the table that this came from.
     #[inline(always)]
     pub fn current(&self) -> Option<(&[u8], Entry<'_>, Option<&'a Table>)> {
-        let source = self.source(*self.order.first()?);
+        let source = self.source(self.winner()?);
         let (payload, table) = source.payload();
         Some((source.key(), Entry::decode(payload), table))
     }
 
     #[inline(always)]
     pub fn key(&self) -> Option<&[u8]> {
-        Some(self.source(*self.order.first()?).key())
+        Some(self.source(self.winner()?).key())
     }
 
     pub fn seek(&mut self, target: &[u8], direction: Direction) -> Result<()> {
@@ -73,16 +87,15 @@ impl<'a> Merger<'a> {
         let mut from = self.leapt_from.take();
         if let Some((key, _, table)) = self.current() {
             // A table whose keys are out of order could lead back to the same leap for ever.
-            let ahead = if self.direction == Direction::Forward { Greater } else { Less };
             if let (Some(table), Some(last)) = (table, &from)
-                && compare(key, last) != ahead
+                && compare(key, last) != self.direction.ahead()
             {
                 return Err(table.disordered());
             }
             key.clone_into(from.get_or_insert_default());
         }
         self.leapt_from = from;
-        self.order.retain(|&mut at| at < first);
+        self.order.retain(|slot| slot.source < first);
         self.seek_from(first, target)
     }
 
@@ -90,28 +103,36 @@ impl<'a> Merger<'a> {
     fn seek_from(&mut self, first: u32, target: &[u8]) -> Result<()> {
         for at in first..self.sources.len() as u32 {
             if self.sources[at as usize].seek(target, self.direction)? {
-                let position = self.position(at, &self.order);
-                self.order.insert(position, at);
+                let slot = self.slot(at);
+                let position = self.order.partition_point(|&other| self.precedes(other, slot));
+                self.order.insert(position, slot);
             }
         }
         self.note_tie();
         Ok(())
     }
 
+    #[inline(always)]
+    fn slot(&self, source: u32) -> Slot {
+        let head = head(self.source(source).key());
+        Slot { head: if self.direction == Direction::Forward { head } else { !head }, source }
+    }
+
     /// How two sources' keys compare, in the direction of travel.
     #[inline(always)]
-    fn compare(&self, a: u32, b: u32) -> Ordering {
-        let order = compare(self.source(a).key(), self.source(b).key());
-        if self.direction == Direction::Forward { order } else { order.reverse() }
+    fn compare(&self, a: Slot, b: Slot) -> Ordering {
+        a.head.cmp(&b.head).then_with(|| {
+            let order = compare(self.source(a.source).key(), self.source(b.source).key());
+            if self.direction == Direction::Forward { order } else { order.reverse() }
+        })
     }
 
-    /// Where source `at` belongs among `others`.
-    #[inline]
-    fn position(&self, at: u32, others: &[u32]) -> usize {
-        others.partition_point(|&other| self.compare(other, at).then(other.cmp(&at)).is_lt())
+    #[inline(always)]
+    fn precedes(&self, a: Slot, b: Slot) -> bool {
+        self.compare(a, b).then(a.source.cmp(&b.source)).is_lt()
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_tie(&mut self) {
         self.tied = matches!(self.order[..], [a, b, ..] if self.compare(a, b).is_eq());
     }
@@ -120,7 +141,7 @@ impl<'a> Merger<'a> {
     #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
         loop {
-            let (Some(&first), more) = (self.order.first(), self.tied) else { return Ok(()) };
+            let (Some(first), more) = (self.winner(), self.tied) else { return Ok(()) };
             let moved = self.sources[first as usize].step(self.direction)?;
             if !moved || self.order.len() > 1 {
                 self.reorder(moved);
@@ -133,18 +154,48 @@ impl<'a> Merger<'a> {
 
     /// Finds the first source its new place, or drops it if it has no more entries.
     fn reorder(&mut self, has_entry: bool) {
-        let first = self.order[0];
-        if !has_entry {
-            self.order.remove(0);
-        } else if self.compare(first, self.order[1]).is_lt() {
-            self.tied = false;
-            return;
+        if has_entry {
+            let (slot, mut at) = (self.slot(self.order[0].source), 0);
+            while let Some(&next) = self.order.get(at + 1).filter(|&&n| self.precedes(n, slot)) {
+                self.order[at] = next;
+                at += 1;
+            }
+            self.order[at] = slot;
         } else {
-            let position = self.position(first, &self.order[1..]);
-            self.order.copy_within(1..=position, 0);
-            self.order[position] = first;
+            self.order.remove(0);
         }
         self.note_tie();
+    }
+
+    /// If the current entry is a table's, decodes it along with those after it that no other source
+    /// interrupts and that are short of `bound`. See [`TableCursor::take_stretch`].
+    ///
+    /// [`TableCursor::take_stretch`]: crate::table::TableCursor::take_stretch
+    #[inline(always)]
+    pub fn take_stretch(
+        &mut self,
+        bound: Option<&[u8]>,
+        reading: (Timestamp, bool),
+        out: &mut Stretch,
+    ) -> Result<bool> {
+        let is_uncovered = |&winner: &u32| self.with_ranges.first().is_none_or(|&at| at >= winner);
+        let Some(winner) = self.winner().filter(is_uncovered) else { return Ok(false) };
+        let (winner, rival) = match self.order.get(1) {
+            Some(rival) => {
+                let both = self.sources.get_disjoint_mut([winner as usize, rival.source as usize]);
+                let [winner, rival] = both.expect("a source is in the order once");
+                (winner, Some(rival.key()))
+            }
+            None => (&mut self.sources[winner as usize], None),
+        };
+        let Some(cursor) = winner.table_cursor() else { return Ok(false) };
+        let limit = match (bound, rival) {
+            (Some(bound), Some(rival)) if compare(rival, bound) == self.direction.ahead() => {
+                Some(bound)
+            }
+            _ => rival.or(bound),
+        };
+        cursor.take_stretch((self.direction, limit), reading, out)
     }
 
     /// If a range tombstone deletes the current entry, moves on and returns true.
@@ -154,7 +205,7 @@ impl<'a> Merger<'a> {
     }
 
     fn check_ranges(&mut self) -> Result<bool> {
-        let Some(&winner) = self.order.first() else { return Ok(false) };
+        let Some(winner) = self.winner() else { return Ok(false) };
         for &newer in self.with_ranges.iter().take_while(|&&at| at < winner) {
             if let Some(range) = self.source(newer).covering(self.source(winner).key())? {
                 let exit = range.exit(self.direction).clone();

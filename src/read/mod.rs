@@ -9,7 +9,7 @@ mod scan;
 mod source;
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -26,7 +26,7 @@ use crate::memtable::Memtable;
 use crate::number::{KeyspaceId, Seq};
 use crate::ops::check_sizes;
 use crate::order::KeyRange;
-use crate::table::{Extent, Table, ValueBuffer};
+use crate::table::{Lead, Table, ValueBuffer};
 use crate::version::{self, Run, Version};
 
 /// How many gets of a multi-get have their cache misses in flight together.
@@ -66,7 +66,7 @@ pub(crate) struct Stack<'a> {
     pub shared: Layer<'a>,
     pub runs: &'a [Arc<Run>],
     /// For one get of a multi-get: what [`Table::locate`] said of its key in the oldest run.
-    pub located: Option<Option<Extent>>,
+    pub located: Option<Option<Lead>>,
 }
 
 /// An entry, and the table that can expand it.
@@ -84,18 +84,22 @@ impl Found<'_> {
     /// Lends the value: where it lies if it is plain, and otherwise in the thread's buffer.
     #[inline]
     pub fn with_value<R>(&self, with: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        thread_local!(static BUFFER: Cell<ValueBuffer> = Cell::default());
+        thread_local!(static BUFFER: RefCell<ValueBuffer> = const { RefCell::new(ValueBuffer::new()) });
         let entry = self.entry();
         let Some(table) = self.table.filter(|_| !entry.is_plain()) else {
             return Ok(with(entry.body));
         };
-        let mut buffer = BUFFER.try_with(Cell::take).unwrap_or_default();
-        table.expand(entry, &mut buffer)?;
-        let result = with(&buffer);
-        if buffer.capacity() <= 128 << 10 {
-            let _ = BUFFER.try_with(|kept| kept.set(buffer));
-        }
-        Ok(result)
+        let mut with = Some(with);
+        let mut lend = |buffer: &mut ValueBuffer| {
+            let result = table.expand(entry, buffer).map(|()| with.take().map(|with| with(buffer)));
+            if buffer.capacity() > 128 << 10 {
+                *buffer = ValueBuffer::new();
+            }
+            result.transpose()
+        };
+        // The buffer is taken if `with` itself reads, and gone while the thread ends.
+        let lent = BUFFER.try_with(|kept| lend(&mut *kept.try_borrow_mut().ok()?));
+        lent.ok().flatten().or_else(|| lend(&mut ValueBuffer::new())).expect("it is lent once")
     }
 }
 
@@ -157,7 +161,7 @@ impl<'a> Stack<'a> {
     #[inline]
     fn history(&self, key: &[u8], operands: &mut Vec<&'a [u8]>) -> Result<Option<Found<'a>>> {
         let (space, hash) = (self.space.id, KeyHash::of(key));
-        for (memtable, seq) in self.memtables() {
+        for (memtable, seq) in self.memtables().filter(|(memtable, _)| memtable.has_capacity()) {
             let deleted_at = memtable.deleted_at(space, key, seq);
             let mut next = memtable.get(space, key, hash, seq);
             while let Some(node) = next.filter(|node| Some(node.seq()) > deleted_at) {
@@ -216,7 +220,7 @@ impl<'a> Stack<'a> {
                 .ranges(self.space.id)
                 .inspect(|tombstones| tombstones.collect(seq, &mut ranges));
         }
-        for table in version::tables(self.runs).filter(|table| table.summary.shadow > 0) {
+        for table in version::tables(self.runs).filter(|table| table.summary.range_tombstones > 0) {
             ranges.extend_from_slice(&table.meta()?.ranges);
         }
         Ok(KeyRange::union(ranges))

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::gaps::Gap;
 use crate::order::Direction::{self, Backward, Forward};
 use crate::order::{KeyRange, compare, is_end, successor};
-use crate::table::ValueBuffer;
+use crate::table::{Stretch, ValueBuffer};
 
 /// A move that passes this many dead entries in a row reports them, so that they become a gap.
 const WORTH_A_GAP: usize = 8;
@@ -71,6 +71,8 @@ pub(crate) struct Scan<'a> {
     position: Position,
     /// Whether the bound ahead needs checking.
     bounded: bool,
+    /// While this has an entry, that is the current one, and the merger stands on its last.
+    stretch: Stretch,
     /// The value, unless it lies plain in its source.
     buffer: ValueBuffer,
     buffered: bool,
@@ -89,6 +91,7 @@ impl<'a> Scan<'a> {
             merger: Merger::new(&stack),
             position: Position::Fresh,
             bounded: true,
+            stretch: Stretch::default(),
             buffer: ValueBuffer::default(),
             buffered: false,
             expiry: None,
@@ -97,17 +100,25 @@ impl<'a> Scan<'a> {
 
     #[inline(always)]
     pub fn key(&self) -> Option<&[u8]> {
-        matches!(self.position, Position::On(_)).then(|| self.merger.key())?
+        match (self.position, self.stretch.entry()) {
+            (Position::On(_), Some((key, _))) => Some(key),
+            (Position::On(_), None) => self.merger.key(),
+            _ => None,
+        }
     }
 
     #[inline(always)]
     pub fn entry(&self) -> Option<(&[u8], &[u8])> {
+        self.stretch.entry().or_else(|| self.single_entry())
+    }
+
+    fn single_entry(&self) -> Option<(&[u8], &[u8])> {
         let key = self.key()?;
         Some((key, if self.buffered { &self.buffer } else { self.merger.current()?.1.body }))
     }
 
     pub fn expiry(&self) -> Option<Timestamp> {
-        self.expiry
+        self.stretch.expiry().unwrap_or(self.expiry)
     }
 
     /// Whether the next step in `direction` enters from that side's bound.
@@ -121,6 +132,7 @@ impl<'a> Scan<'a> {
         let target = if direction == Forward { target.max(start) } else { target.min(end) };
         self.bounded = if direction == Forward { !is_end(end) } else { !start.is_empty() };
         self.position = Position::Past(direction);
+        self.stretch.clear();
         // Backward, a gap that holds the target also holds all keys from its start up to it.
         match self.gap_exit(target, direction) {
             Some(exit) => self.merger.seek(&exit, direction)?,
@@ -129,14 +141,29 @@ impl<'a> Scan<'a> {
         self.settle(direction, Some(target))
     }
 
+    /// Moves to the next entry in `direction`, if that has been decoded already.
+    #[inline(always)]
+    pub fn step_in_stretch(&mut self, direction: Direction) -> bool {
+        self.position == Position::On(direction) && self.stretch.advance()
+    }
+
     /// Moves to the next entry in `direction`. From outside the entries, that is the first one.
     #[inline(always)]
     pub fn step(&mut self, direction: Direction) -> Result<()> {
+        if self.step_in_stretch(direction) {
+            return Ok(());
+        }
         if self.position != Position::On(direction) {
             return self.turn(direction);
         }
         self.position = Position::Past(direction);
+        self.stretch.clear();
         self.merger.advance()?;
+        let bound = self.bounded.then(|| &self.bounds.exit(direction)[..]);
+        if self.merger.take_stretch(bound, (self.now, self.keys_only), &mut self.stretch)? {
+            self.position = Position::On(direction);
+            return Ok(());
+        }
         self.settle(direction, None)
     }
 

@@ -69,10 +69,15 @@ impl<'a> Source<'a> {
         }
     }
 
+    #[inline(always)]
+    pub fn table_cursor(&mut self) -> Option<&mut TableCursor<'a>> {
+        if let Self::Run { cursor, .. } = self { cursor.as_mut() } else { None }
+    }
+
     pub fn has_ranges(&self) -> bool {
         match self {
             Self::Memtable { ranges, .. } => ranges.is_some(),
-            Self::Run { run, .. } => run.has_tombstones,
+            Self::Run { run, .. } => run.has_ranges,
         }
     }
 

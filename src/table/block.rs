@@ -5,7 +5,6 @@
 //! next start. Any entry can be read by itself, so searches bisect and scans go either way.
 
 use std::cmp::Ordering;
-use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use crate::encoding::{Decoder, Encode};
@@ -13,6 +12,16 @@ use crate::order::{compare, head, shared_len, strip};
 
 /// With this, and blocks of at most 16 KiB beyond their prefix, every start fits its `u16`.
 const MAX_PREFIX_LEN: usize = 32 << 10;
+
+/// By a key's length, the bits of a word that it fills.
+const MASKS: [u64; 0x80] = {
+    let (mut masks, mut len) = ([u64::MAX; _], 0);
+    while len < 8 {
+        masks[len] = !(u64::MAX >> (8 * len));
+        len += 1;
+    }
+    masks
+};
 
 /// A block's bytes, which may be malformed: every method then returns `None`.
 #[derive(Clone, Copy)]
@@ -44,6 +53,13 @@ impl<'a> Block<'a> {
         self.bytes.get(2 + 2 * self.len()..self.start(0))
     }
 
+    /// The length of a part of this block, and all the block's bytes from its start on.
+    #[inline(always)]
+    pub fn onward(self, part: &'a [u8]) -> (usize, &'a [u8]) {
+        let start = part.as_ptr().addr().wrapping_sub(self.bytes.as_ptr().addr());
+        (part.len(), self.bytes.get(start..).unwrap_or(part))
+    }
+
     /// An entry's key, less the prefix, and where its value lies in the block.
     #[inline(always)]
     pub fn entry(self, index: usize) -> Option<(&'a [u8], Range<usize>)> {
@@ -57,19 +73,20 @@ impl<'a> Block<'a> {
         self.bytes.get(self.entry(index)?.1)
     }
 
-    /// How an entry's key, less the prefix, compares with `rest`, whose [`head`] is `wanted`.
+    /// The [`head`] of the key, less the prefix, of the entry at `start`.
     #[inline(always)]
-    fn order(self, index: usize, rest: &[u8], wanted: u64) -> Option<Ordering> {
-        if let Some(&[len @ ..0x80, ref word @ ..]) =
-            self.bytes.get(self.start(index)..)?.first_chunk::<9>()
-        {
+    fn head_at(self, start: [u8; 2]) -> u64 {
+        let start = usize::from(u16::from_le_bytes(start));
+        match self.bytes.get(start..start + 9).and_then(<[u8]>::first_chunk::<9>) {
             // Masking a whole word spares a branch on the length.
-            let head = u64::from_be_bytes(*word) & !u64::MAX.unbounded_shr(8 * u32::from(len));
-            if head != wanted {
-                return Some(head.cmp(&wanted));
-            }
+            Some(&[len @ ..0x80, ref word @ ..]) => u64::from_be_bytes(*word) & MASKS[len as usize],
+            _ => self.head_near_end(start),
         }
-        Some(compare(self.entry(index)?.0, rest))
+    }
+
+    #[cold]
+    fn head_near_end(self, start: usize) -> u64 {
+        self.bytes.get(start..).and_then(|entry| Decoder(entry).sized()).map_or(0, head)
     }
 
     /// How many keys are at or before `key`, and whether the last of those is `key`.
@@ -81,18 +98,21 @@ impl<'a> Block<'a> {
             Err(_) => return Some((self.len(), false)),
         };
         let wanted = head(rest);
-        let (mut base, mut size) = (0, self.len());
-        while size > 1 {
-            let half = size / 2;
-            base = select_unpredictable(
-                self.order(base + half, rest, wanted)?.is_le(),
-                base + half,
-                base,
-            );
-            size -= half;
+        let mut high = self.starts.partition_point(|&start| self.head_at(start) <= wanted);
+        if self.starts[..high].last().is_none_or(|&last| self.head_at(last) != wanted) {
+            return Some((high, false));
         }
-        let last = self.order(base, rest, wanted)?;
-        Some((base + usize::from(last.is_le()), last.is_eq()))
+        // Heads seldom tie, so the last key that has this one is tried first.
+        let (mut low, mut tried) = (0, high - 1);
+        while low < high {
+            match compare(self.entry(tried)?.0, rest) {
+                Ordering::Equal => return Some((tried + 1, true)),
+                Ordering::Less => low = tried + 1,
+                Ordering::Greater => high = tried,
+            }
+            tried = low.midpoint(high);
+        }
+        Some((low, false))
     }
 }
 
@@ -171,5 +191,31 @@ impl BlockBuilder {
         self.staged.clear();
         self.ends.clear();
         out
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::order::tests::random_key;
+
+    #[test]
+    fn blocks_rank_like_a_linear_search() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        for _ in 0..500 {
+            let (mut builder, count) = (BlockBuilder::new(40, 16 << 10), rng.usize(1..=40));
+            // From 128 bytes, a key's length takes two.
+            let mut key =
+                || [random_key(&mut rng), vec![1; rng.choice([0, 0, 130]).unwrap()]].concat();
+            let keys: BTreeSet<_> = (0..count).map(|_| key()).collect();
+            assert!(keys.iter().all(|key| builder.try_add(key, 1, |out| out.push(0xFF))));
+            let block = Block::new(builder.finish()).unwrap();
+            for probe in (0..40).map(|_| key()).chain(keys.clone()) {
+                let rank = keys.iter().filter(|key| **key <= probe).count();
+                assert_eq!(block.rank(&probe), Some((rank, keys.contains(&probe))));
+            }
+        }
     }
 }

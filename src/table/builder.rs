@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 
-use super::encoder::{Encoder, LONG_VALUE};
+use super::encoder::{Encoder, LONG_VALUE, Sample};
 use super::layout::Layout;
 use super::meta::Label;
 use super::summary::{BlobUse, ExpirySample};
@@ -64,12 +64,13 @@ impl TableBuilder {
         store: &Arc<Store>,
         info: &KeyspaceInfo,
         symbols: Option<Arc<Symbols>>,
+        sample: Sample,
     ) -> Result<Self> {
         let file = FileWriter::create(&store.folder, Name::Temp, store.sizes.write_buffer)?;
         Ok(Self {
             store: store.clone(),
             layout: Layout::new(file, info.compression == Compression::Dense),
-            encoder: Encoder::new(info.compression, symbols),
+            encoder: Encoder::new(info.compression, symbols, sample),
             staged: Vec::new(),
             waiting: Vec::new(),
             compressed: Default::default(),
@@ -227,6 +228,7 @@ impl TableBuilder {
             span: KeyRange::hull(keys.iter().chain(ranges)).expect("a table is not empty"),
             seq,
             entries: self.layout.entries,
+            range_tombstones: ranges.len() as u64,
             shadow: shadow.min(1 << 46),
             stale_at: self.expiry.stale_at(),
             blobs: used.iter().map(blob_use).collect(),

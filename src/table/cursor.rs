@@ -5,12 +5,14 @@ use std::ops::Range;
 
 use super::block::Block;
 use super::meta::Meta;
-use super::{Extent, Table};
+use super::{Extent, Stretch, Table};
+use crate::clock::Timestamp;
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::order::Direction::{self, Backward, Forward};
+use crate::order::{compare, strip};
 
-/// A scan reads ahead as much as it has read, from this size up to the next.
+/// A scan reads ahead twice as much as it has read, from this size up to the next.
 const READ_AHEAD: Range<u64> = 32 << 10..4 << 20;
 
 /// A position in a block.
@@ -49,8 +51,10 @@ pub(crate) struct TableCursor<'a> {
     key: Vec<u8>,
     prefix_len: usize,
     payload: Range<usize>,
-    /// The bytes of data blocks read since the last seek, and the count at which to read ahead.
+    /// The bytes of data blocks read since the last seek, the count up to which they have been
+    /// asked for, and the count at which to ask for more.
     scanned: u64,
+    requested: u64,
     read_ahead_at: u64,
 }
 
@@ -67,6 +71,7 @@ impl<'a> TableCursor<'a> {
             prefix_len: 0,
             payload: 0..0,
             scanned: 0,
+            requested: 0,
             read_ahead_at: 0,
         })
     }
@@ -82,11 +87,12 @@ impl<'a> TableCursor<'a> {
     }
 
     pub fn seek(&mut self, target: &[u8], direction: Direction) -> Result<bool> {
-        (self.scanned, self.read_ahead_at) = (0, READ_AHEAD.start);
+        (self.scanned, self.requested, self.read_ahead_at) = (0, 0, READ_AHEAD.start);
         if self.meta.partition_count() == 0 {
             return Ok(false);
         }
         self.partition = self.meta.fences.rank(target).saturating_sub(1);
+        self.table.prefetch_data(self.meta, self.partition);
         self.load_index(direction)?;
         let rank = |spot: &Spot<'_>| Block::new(&spot.bytes)?.rank(target);
         let (blocks, _) = rank(&self.index).ok_or_else(|| self.table.malformed(self.index_at()))?;
@@ -105,6 +111,43 @@ impl<'a> TableCursor<'a> {
     #[inline(always)]
     pub fn step(&mut self, direction: Direction) -> Result<bool> {
         if self.data.step(direction) { self.land() } else { self.next_block(direction) }
+    }
+
+    /// Decodes the values from this one on, for as long as they are in this block, short of
+    /// `limit`, small and live. Says whether there were any, and then stands on the last of them.
+    pub fn take_stretch(
+        &mut self,
+        (direction, limit): (Direction, Option<&[u8]>),
+        (now, keys_only): (Timestamp, bool),
+        out: &mut Stretch,
+    ) -> Result<bool> {
+        let (bytes, ahead) = (&*self.data.bytes, direction.ahead());
+        let Some((block, prefix)) = Block::new(bytes).and_then(|b| Some((b, b.prefix()?))) else {
+            return Ok(false);
+        };
+        let limit = match limit.map(|limit| strip(limit, prefix)) {
+            Some(Err(side)) if side != ahead => return Ok(false),
+            rest => rest.and_then(|rest| rest.ok()),
+        };
+        let (mut at, stride) = (self.data.at, ahead as isize);
+        // What a short scan never gets to is decoded in vain.
+        let mut left = 4 + self.scanned / 512;
+        let next = || {
+            left = left.checked_sub(1)?;
+            let (suffix, payload) = (at < block.len()).then(|| block.entry(at))??;
+            let entry = Entry::decode_live(bytes.get(payload)?, now)?;
+            let is_within = limit.is_none_or(|limit| compare(limit, suffix) == ahead);
+            at = at.wrapping_add_signed(stride);
+            is_within.then(|| (block.onward(suffix), entry))
+        };
+        match out.fill(block.onward(prefix), self.meta.symbols.as_deref(), keys_only, next) {
+            0 => Ok(false),
+            1 => Ok(true),
+            taken => {
+                self.data.at = self.data.at.wrapping_add_signed(stride * (taken as isize - 1));
+                self.land()
+            }
+        }
     }
 
     #[inline(never)]
@@ -126,13 +169,14 @@ impl<'a> TableCursor<'a> {
     #[cold]
     fn read_ahead(&mut self, direction: Direction) {
         let window = self.scanned.clamp(READ_AHEAD.start, READ_AHEAD.end);
-        self.read_ahead_at = self.scanned + window;
-        let ahead = |at: u64, len: u64| match direction {
-            Forward => at..at + len,
-            Backward => at.saturating_sub(len)..at,
+        let ahead = |at: u64, part: Range<u64>| match direction {
+            Forward => at + part.start..at + part.end,
+            Backward => at.saturating_sub(part.end)..at.saturating_sub(part.start),
         };
-        self.table.file.read_ahead(ahead(self.data_at.offset, 3 * window));
-        self.table.file.read_ahead(ahead(self.index_at().offset, window / 8));
+        let wanted = self.requested.saturating_sub(self.scanned)..2 * window;
+        self.table.file.read_ahead(ahead(self.data_at.offset, wanted));
+        (self.read_ahead_at, self.requested) =
+            (self.scanned + window / 2, self.scanned + 2 * window);
     }
 
     fn index_at(&self) -> Extent {

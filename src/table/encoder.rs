@@ -1,4 +1,4 @@
-//! Chooses how a table's values are compressed, by trying it on the first of them, and does it.
+//! Chooses how a table's values are compressed, by trying it on some of them, and does it.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::encoding::Encode;
 use crate::entry::Codec;
 
 /// From this length a value repeats itself enough for LZ4 to do well.
-pub(super) const LONG_VALUE: usize = 1024;
+pub(crate) const LONG_VALUE: usize = 1024;
 /// Fewer bytes than this do not repay the time to train symbols and the space to store them.
 const MIN_SAMPLE: usize = 16 << 10;
 /// In thousandths: compressing to more than this is not worth decoding.
@@ -19,10 +19,27 @@ const WORTHWHILE: usize = 900;
 /// Another keyspace's symbols are taken only if they do this well.
 const WORTH_BORROWING: usize = 500;
 
+/// Short values from all over a table. Without them it goes by its first values, and learns much
+/// that holds only there, such as their dates.
+#[derive(Clone, Default)]
+pub(crate) struct Sample(Arc<[Box<[u8]>]>);
+
+impl Sample {
+    /// Keeps about `max_len` bytes, or none if there are too few to learn from.
+    pub fn new<'v>(values: impl Iterator<Item = &'v [u8]>, max_len: usize) -> Self {
+        let short = Vec::from_iter(values.filter(|value| (1..LONG_VALUE).contains(&value.len())));
+        match short.iter().map(|value| value.len()).sum() {
+            ..MIN_SAMPLE => Self::default(),
+            len => Self(short.into_iter().step_by(len.div_ceil(max_len)).map(Box::from).collect()),
+        }
+    }
+}
+
 pub(super) struct Encoder {
     compression: Compression,
     /// Inherited from an earlier table of the keyspace, or trained here.
     pub symbols: Option<Arc<Symbols>>,
+    sample: Sample,
     compressor: Option<Arc<Compressor>>,
     /// The codec for short values, once it is chosen.
     short: Option<Codec>,
@@ -30,10 +47,10 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(compression: Compression, inherited: Option<Arc<Symbols>>) -> Self {
+    pub fn new(compression: Compression, inherited: Option<Arc<Symbols>>, sample: Sample) -> Self {
         let fast = compression == Compression::Fast;
         let (symbols, short) = (inherited.filter(|_| fast), (!fast).then_some(Codec::Plain));
-        Self { compression, symbols, compressor: None, short, lz4: None }
+        Self { compression, symbols, sample, compressor: None, short, lz4: None }
     }
 
     /// Whether a body that is stored with `codec` and `symbols` can be copied as it is.
@@ -54,7 +71,10 @@ impl Encoder {
         (out, ends): (&mut Vec<u8>, &mut Vec<u64>),
     ) -> Codec {
         if self.short.is_none() && !values.is_empty() {
-            self.short = self.choose(store, values, may_retrain);
+            let Sample(sample) = self.sample.clone();
+            let sample = Vec::from_iter(sample.iter().map(|value| &**value));
+            let typical = if sample.is_empty() { values } else { &sample };
+            self.short = self.choose(store, typical, may_retrain);
         }
         let codec = self.short.unwrap_or(Codec::Plain);
         match (codec, &self.compressor) {
@@ -129,7 +149,8 @@ impl Encoder {
         out.varint(value.len() as u64);
         let start = out.len();
         out.resize(start + get_maximum_output_size(value.len()), 0);
-        let table = self.lz4.get_or_insert_with(CompressTable::small);
+        // The large table hashes five bytes. It finds fewer, longer matches, which decode faster.
+        let table = self.lz4.get_or_insert_with(CompressTable::large);
         let len = compress_into_with_table(value, &mut out[start..], table);
         out.truncate(start + len.expect("the output has room for the worst case"));
     }

@@ -2,7 +2,7 @@
 
 use super::block::BlockBuilder;
 use super::filter::{self, LINE_LEN};
-use super::meta::{self, Contents, Label};
+use super::meta::{self, Contents, Label, Listed};
 use super::symbols::Symbols;
 use crate::encoding::{CHECKSUM_LEN, Encode};
 use crate::entry::Entry;
@@ -29,9 +29,10 @@ pub(super) struct Layout {
     /// Of the keys in this partition, and then of those in the open data block.
     hashes: Vec<KeyHash>,
     partition_keys: usize,
+    partition_len: usize,
     filters: Vec<[u8; LINE_LEN]>,
     indexes: Vec<u8>,
-    partitions: Vec<(Vec<u8>, usize, usize)>,
+    partitions: Vec<Listed>,
     fence_bytes: usize,
     scratch: (Vec<u8>, Vec<u8>),
 }
@@ -49,6 +50,7 @@ impl Layout {
             last_key: Vec::new(),
             hashes: Vec::new(),
             partition_keys: 0,
+            partition_len: 0,
             filters: Vec::new(),
             indexes: Vec::new(),
             partitions: Vec::new(),
@@ -104,6 +106,7 @@ impl Layout {
             self.close_partition();
         }
         self.partition_keys = self.hashes.len();
+        self.partition_len += len;
         self.scratch = (fence, extent);
         Ok(())
     }
@@ -115,7 +118,12 @@ impl Layout {
         let index = self.index.finish();
         self.indexes.extend_from_slice(index);
         self.fence_bytes += 64 + 2 * fence.len();
-        self.partitions.push((fence, self.filters.len() - lines, index.len() + CHECKSUM_LEN));
+        self.partitions.push(Listed {
+            fence,
+            data_len: std::mem::take(&mut self.partition_len),
+            filter_lines: self.filters.len() - lines,
+            index_len: index.len() + CHECKSUM_LEN,
+        });
     }
 
     /// Ends the entries, and returns the range of their keys if there are any.
@@ -141,8 +149,8 @@ impl Layout {
             self.file.write(line)?;
         }
         let mut indexes = &self.indexes[..];
-        for (_, _, len) in &self.partitions {
-            let (index, rest) = indexes.split_at(len - CHECKSUM_LEN);
+        for partition in &self.partitions {
+            let (index, rest) = indexes.split_at(partition.index_len - CHECKSUM_LEN);
             self.file.write_sealed(index)?;
             indexes = rest;
         }

@@ -8,17 +8,19 @@ use super::{Store, filter};
 use crate::catalog::KeyspaceInfo;
 use crate::encoding::{CHECKSUM_LEN, Decoder, Encode, FORMAT_VERSION, Place};
 use crate::error::Result;
+use crate::fences::Fences;
 use crate::fs::{DataFile, FileWriter};
 use crate::number::{FileNumber, KeyspaceId};
-use crate::order::{Fences, KeyRange};
+use crate::order::KeyRange;
 
 const MAGIC: [u8; 8] = *b"firn-sst";
 /// The meta block's length, the salt, the format version, the magic and a checksum.
 const FOOTER_LEN: usize = 28;
 
-/// Where a partition's filter and index block start. Each ends where the next partition's starts.
+/// Where a partition's data blocks, filter and index block start. Each ends where the next partition's starts.
 #[derive(Clone, Copy)]
 pub(super) struct Partition {
+    pub data: u32,
     pub filter: u32,
     pub index: u32,
 }
@@ -48,8 +50,15 @@ pub(super) struct Contents<'a> {
     pub symbols: Option<&'a Symbols>,
     /// Where the filters start. The index blocks follow them.
     pub filters_at: u64,
-    /// For each partition: its fence, its filter's lines and its index block's length.
-    pub partitions: &'a [(Vec<u8>, usize, usize)],
+    pub partitions: &'a [Listed],
+}
+
+/// A partition as the meta block lists it.
+pub(super) struct Listed {
+    pub fence: Vec<u8>,
+    pub data_len: usize,
+    pub filter_lines: usize,
+    pub index_len: usize,
 }
 
 pub(super) fn write(file: &mut FileWriter, label: &Label, contents: &Contents<'_>) -> Result<()> {
@@ -63,10 +72,9 @@ pub(super) fn write(file: &mut FileWriter, label: &Label, contents: &Contents<'_
     contents.symbols.inspect(|symbols| symbols.encode(&mut out));
     out.varint(contents.filters_at);
     out.varint(contents.partitions.len() as u64);
-    for (fence, lines, index_len) in contents.partitions {
+    for Listed { fence, data_len, filter_lines, index_len } in contents.partitions {
         out.sized(fence);
-        out.varint(*lines as u64);
-        out.varint(*index_len as u64);
+        [data_len, filter_lines, index_len].into_iter().for_each(|&n| out.varint(n as u64));
     }
     let (_, len) = file.write_sealed(&out)?;
     let (len, salt) = ((len as u32).to_le_bytes(), file.place().file.0.to_le_bytes());
@@ -92,7 +100,10 @@ pub(super) fn read(file: &DataFile, store: &Store) -> Result<(Label, Meta)> {
     file.read_ahead(offset..file.len);
     let bytes = file.read(offset, len)?;
     let malformed = || file.corrupt(offset, "the table's meta block is malformed");
-    decode(&mut Decoder(&bytes), store).ok_or_else(malformed)
+    let (label, meta) = decode(&mut Decoder(&bytes), store).ok_or_else(malformed)?;
+    // One long read of the filters and index blocks spares each cold get two short ones.
+    file.read_ahead(meta.partitions[0].filter.into()..offset);
+    Ok((label, meta))
 }
 
 fn decode(input: &mut Decoder<'_>, store: &Store) -> Option<(Label, Meta)> {
@@ -103,16 +114,17 @@ fn decode(input: &mut Decoder<'_>, store: &Store) -> Option<(Label, Meta)> {
     let symbols = if flags & 2 == 0 { None } else { Some(store.intern(Symbols::decode(input)?)) };
     let filters_at: u32 = input.varint()?;
     let listed = input.list(|input| {
-        let fence = input.sized()?;
+        let (fence, data_len) = (input.sized()?, input.varint::<u32>()?);
         let lines: u32 = input.varint().filter(|&lines| lines > 0)?;
-        Some((fence, lines.checked_mul(filter::LINE_LEN as u32)?, input.varint::<u32>()?))
+        Some((fence, lines.checked_mul(filter::LINE_LEN as u32)?, input.varint::<u32>()?, data_len))
     })?;
 
     let indexes_at = listed.iter().try_fold(filters_at, |at, listed| at.checked_add(listed.1))?;
-    let mut next = Partition { filter: filters_at, index: indexes_at };
+    let mut next = Partition { data: 0, filter: filters_at, index: indexes_at };
     let mut partitions = vec![next];
-    for &(_, filter_len, index_len) in &listed {
+    for &(_, filter_len, index_len, data_len) in &listed {
         next = Partition {
+            data: next.data.checked_add(data_len)?,
             filter: next.filter + filter_len,
             index: next.index.checked_add(index_len)?,
         };

@@ -5,7 +5,7 @@
 //!
 //! The entries are in data blocks of a few hundred bytes. A *partition* is up to 32 of them, with an
 //! index block and a filter. Only the list of partitions is kept on the heap. All else is read from
-//! the file each time and checked each time, so there is no cache to size or to go bad.
+//! the file each time, and checked whenever an answer rests on it, so there is no cache to size or to go bad.
 
 mod block;
 mod builder;
@@ -15,6 +15,7 @@ mod filter;
 mod layout;
 mod meta;
 mod store;
+mod stretch;
 mod summary;
 mod symbols;
 mod value;
@@ -26,10 +27,12 @@ use std::sync::{Arc, OnceLock};
 use block::Block;
 pub(crate) use builder::{Draft, TableBuilder};
 pub(crate) use cursor::TableCursor;
+pub(crate) use encoder::{LONG_VALUE, Sample};
 pub(crate) use meta::Label;
 use meta::Meta;
 use store::Charge;
 pub(crate) use store::Store;
+pub(crate) use stretch::Stretch;
 pub(crate) use summary::Summary;
 pub(crate) use symbols::Symbols;
 pub(crate) use value::ValueBuffer;
@@ -60,14 +63,21 @@ pub(crate) struct Table {
 
 /// Where a block lies, checksum included.
 #[derive(Clone, Copy)]
-pub(crate) struct Extent {
+struct Extent {
     offset: u64,
     len: usize,
 }
 
+/// Where a key may be, according to an index block that has not been checked.
+#[derive(Clone, Copy)]
+pub(crate) struct Lead {
+    index_at: Extent,
+    data_at: Extent,
+}
+
 impl Extent {
     /// Reads the value of an index block's entry.
-    #[inline]
+    #[inline(always)]
     fn of_data_block(index: Block<'_>, at: usize) -> Option<Self> {
         let mut input = Decoder(index.value(at)?);
         Some(Self { offset: input.u32()?.into(), len: input.varint()? })
@@ -181,35 +191,58 @@ impl Table {
         self.file.peek(at.offset, at.len).inspect(|bytes| cpu::prefetch_all(bytes));
     }
 
+    /// Touches the middle of a partition's data blocks before it is known which of them is wanted.
+    /// That loads their page table entries, which takes as long as loading a block.
+    #[inline]
+    fn prefetch_data(&self, meta: &Meta, partition: usize) {
+        let [this, next] = [partition, partition + 1].map(|at| meta.partitions[at].data);
+        self.file.peek(this.midpoint(next).into(), 1).inspect(|byte| cpu::prefetch(byte.as_ptr()));
+    }
+
     /// The only data block that can hold `key`, which is then on its way into the cache. If the key
     /// is `likely` to be here, its index block is loaded without waiting for the filter's answer.
     #[inline]
-    pub fn locate(&self, key: &[u8], hash: KeyHash, likely: bool) -> Result<Option<Extent>> {
+    pub fn locate(&self, key: &[u8], hash: KeyHash, likely: bool) -> Result<Option<Lead>> {
         let meta = self.meta()?;
         let Some(partition) = meta.fences.rank(key).checked_sub(1) else { return Ok(None) };
         let line_at = Extent::of_filter_line(meta, partition, hash);
         let index_at = Extent::of_index_block(meta, partition);
         if likely {
-            self.prefetch(line_at);
             self.prefetch(index_at);
+            self.prefetch_data(meta, partition);
         }
         if !self.may_contain(line_at, hash)? {
             return Ok(None);
         }
         let sealed = self.file.read_raw(index_at.offset, index_at.len)?;
-        let index =
-            sealed.split_last_chunk::<CHECKSUM_LEN>().and_then(|(index, _)| Block::new(index));
         let find =
             |index: Block<'_>| Extent::of_data_block(index, index.rank(key)?.0.saturating_sub(1));
-        // The index block is checked while the data block is being fetched.
-        let data_at = index.and_then(find).inspect(|&data_at| self.prefetch(data_at));
-        self.file.check(index_at.offset, &sealed)?;
-        data_at.map(Some).ok_or_else(|| self.malformed(index_at))
+        let is_data = |at: &Extent| at.offset < meta.partitions[0].filter.into();
+        match Block::new(&sealed[..sealed.len().saturating_sub(CHECKSUM_LEN)])
+            .and_then(find)
+            .filter(is_data)
+        {
+            Some(data_at) => {
+                self.prefetch(data_at);
+                Ok(Some(Lead { index_at, data_at }))
+            }
+            None => Err(self.read(index_at).err().unwrap_or_else(|| self.malformed(index_at))),
+        }
     }
 
     /// The payload of the entry for `key`, from the block that [`Self::locate`] gave.
     #[inline]
-    pub fn get(&self, key: &[u8], data_at: Extent) -> Result<Option<Cow<'_, [u8]>>> {
+    pub fn get(&self, key: &[u8], lead: Lead) -> Result<Option<Cow<'_, [u8]>>> {
+        let found = self.find_in(key, lead.data_at);
+        // An intact data block that has the key is the right one, whatever led to it.
+        if !matches!(found, Ok(Some(_))) {
+            self.read(lead.index_at)?;
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn find_in(&self, key: &[u8], data_at: Extent) -> Result<Option<Cow<'_, [u8]>>> {
         let data = self.read_data(self.meta()?, data_at)?;
         let find = || {
             let block = Block::new(&data)?;

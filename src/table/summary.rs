@@ -12,6 +12,7 @@ pub(crate) struct Summary {
     /// It reflects no logged operation after this one.
     pub seq: Seq,
     pub entries: u64,
+    pub range_tombstones: u64,
     /// An estimate of the bytes in older tables that its tombstones delete.
     pub shadow: u64,
     /// When a quarter of its bytes will have expired.
@@ -32,7 +33,8 @@ impl Summary {
     pub fn encode(&self, out: &mut Vec<u8>) {
         self.span.encode(out);
         let stale_at = self.stale_at.map_or(0, |time| time.0.saturating_add(1));
-        for number in [self.seq.0, self.entries, self.shadow, stale_at, self.blobs.len() as u64] {
+        let (ranges, blobs) = (self.range_tombstones, self.blobs.len() as u64);
+        for number in [self.seq.0, self.entries, ranges, self.shadow, stale_at, blobs] {
             out.varint(number);
         }
         for blob in &self.blobs {
@@ -45,6 +47,7 @@ impl Summary {
             span: KeyRange::decode(input)?,
             seq: input.seq()?,
             entries: input.amount()?,
+            range_tombstones: input.amount()?,
             shadow: input.amount()?,
             stale_at: input.varint::<u64>()?.checked_sub(1).map(Timestamp),
             blobs: input.list(|input| {

@@ -15,6 +15,7 @@ const WINDOW: usize = 8 * SYMBOL_LEN;
 
 /// A symbol's length. As a type of its own, it lets the compiler drop the bounds checks.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(usize)]
 #[rustfmt::skip]
 enum Len { L0, L1, L2, L3, L4, L5, L6, L7, L8 }
 
@@ -89,26 +90,30 @@ impl Symbols {
     }
 
     /// Writes the value that `codes` stand for and returns its length. `None` if they are malformed.
-    #[inline]
+    #[inline(never)]
     pub fn decompress(&self, mut codes: &[u8], out: &mut [u8]) -> Option<usize> {
+        let last_eight = match codes.last_chunk() {
+            Some(eight) => u64::from_le_bytes(*eight),
+            None => head(codes).swap_bytes().unbounded_shl(64 - 8 * codes.len() as u32),
+        };
         let mut len = 0;
         loop {
-            // Eight codes at a time. Past the end they read as escapes, which stand for no bytes.
-            let word = match (codes.first_chunk(), codes.len()) {
-                (Some(eight), _) => u64::from_le_bytes(*eight),
-                (None, left) => head(codes).swap_bytes() | u64::MAX << (8 * left),
+            let word = loop {
+                let Some((eight, rest @ [_, ..])) = codes.split_first_chunk() else {
+                    // Past the end, codes read as escapes, which stand for no bytes.
+                    break !(!last_eight).unbounded_shr(64 - 8 * codes.len() as u32);
+                };
+                let word = u64::from_le_bytes(*eight);
+                if escapes(word) != 0 {
+                    break word;
+                }
+                len += self.expand(word, out.get_mut(len..len + WINDOW)?.first_chunk_mut()?);
+                codes = rest;
             };
-            let escapes =
-                (!word).wrapping_sub(0x0101_0101_0101_0101) & word & 0x8080_8080_8080_8080;
-            if escapes == 0 {
-                len += self.expand(word, out.get_mut(len..)?.first_chunk_mut()?);
-                codes = &codes[8..];
-                continue;
-            }
-            let plain = escapes.trailing_zeros() as usize / 8;
-            len +=
-                self.expand(word | u64::MAX << (8 * plain), out.get_mut(len..)?.first_chunk_mut()?);
-            match codes[plain..] {
+            let plain = escapes(word).trailing_zeros() / 8;
+            let word = word | u64::MAX.unbounded_shl(8 * plain);
+            len += self.expand(word, out.get_mut(len..len + WINDOW)?.first_chunk_mut()?);
+            match *codes.get(plain as usize..)? {
                 [] => return Some(len),
                 [_] => return None,
                 [_, literal, ref rest @ ..] => (*out.get_mut(len)?, codes) = (literal, rest),
@@ -138,6 +143,12 @@ impl Symbols {
         let trained_ratio = input.varint()?;
         Self::from_bytes(&input.list(Decoder::sized)?, trained_ratio)
     }
+}
+
+/// The lowest bit that is set here lies in the first of eight codes that is an escape.
+#[inline(always)]
+fn escapes(codes: u64) -> u64 {
+    (!codes).wrapping_sub(0x0101_0101_0101_0101) & codes & 0x8080_8080_8080_8080
 }
 
 #[cfg(test)]

@@ -18,6 +18,10 @@ pub(crate) struct ValueBuffer {
 }
 
 impl ValueBuffer {
+    pub const fn new() -> Self {
+        Self { room: Vec::new(), len: 0 }
+    }
+
     #[inline]
     fn room(&mut self, len: usize) -> &mut [u8] {
         if self.room.len() < len {

@@ -97,3 +97,28 @@ fn two_thousand_tables_need_few_descriptors() -> Outcome {
     assert_eq!(db.stats()?.background_errors, 0);
     await_kill()
 }
+
+#[test]
+fn a_flush_that_threads_share_keeps_every_value_and_deletion() -> Outcome {
+    let (dir, db) = fresh(deferred(256 * MIB))?;
+    let spaces = all(["a", "b"].into_iter().map(|name| db.typed_keyspace::<u64>(name)));
+    spaces.iter().try_for_each(|space| (0..1600).try_for_each(|n| space.put(n, "old")))?;
+    db.flush()?;
+    let value = |n: u64| noise(n, 2 * KIB).repeat(8);
+    for space in &spaces {
+        space.delete_range(100..1500)?;
+        (0..1600).step_by(2).try_for_each(|n| space.put(n, value(n)))?;
+    }
+    db.flush()?;
+    assert!(files(&dir, ".blob").len() >= 4);
+    let expected = |n| match n {
+        _ if n % 2 == 0 => Some((n, value(n).into())),
+        100..1500 => None,
+        _ => Some((n, "old".into())),
+    };
+    assert!(
+        spaces.iter().all(|space| all(space.iter()).into_iter().eq((0..1600).filter_map(expected)))
+    );
+    assert_intact(&dir);
+    Ok(())
+}

@@ -1,6 +1,6 @@
-//! A database that is checked in as files, which every later release must read whole.
+//! Databases that are checked in as files, which every later release must read whole.
 //!
-//! [`write`] is what made it. After a change of format that needs no compatibility, run:
+//! [`write`] is what made the larger. After a change of format that needs no compatibility, run:
 //! `REWRITE_FIXTURE=1 cargo test --test engine database_anew -- --ignored`
 
 use std::fs;
@@ -22,8 +22,8 @@ const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 const CODECS: [(&str, Compression); 3] =
     [("none", Compression::None), ("fast", Compression::Fast), ("dense", Compression::Dense)];
 
-fn fixture() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1")
+fn fixture(ending: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(ending)
 }
 
 fn options() -> Options {
@@ -87,8 +87,20 @@ fn write(dir: &Path) -> Outcome<Db> {
     let notes =
         db.keyspace_with::<Raw>("notes", KeyspaceOptions::new().merge_operator("concat"))?;
     notes.put("note", "base")?;
+    let plain = KeyspaceOptions::new().compression(Compression::None);
+    let deep: Keyspace<u64> = db.keyspace_with("deep", plain)?;
+    (0..ROWS).try_for_each(|n| deep.put(n, row(n)))?;
     db.compact()?;
-    notes.merge("note", ", unfolded")?;
+    db.close()?;
+
+    // A level in between: with little memory, two small runs are not worth rewriting the bottom for.
+    let db = with_concat().memory_limit(MIB).open(dir)?;
+    for n in [5, 6] {
+        db.typed_keyspace::<u64>("deep")?.put(n, "in between")?;
+        db.flush()?;
+    }
+    eventually("the runs are merged", || !files(dir, "-L6.table").is_empty());
+    db.keyspace("notes")?.merge("note", ", unfolded")?;
     db.close()?;
 
     // The top level: tombstones, and operands that a flush without their operator cannot fold.
@@ -98,11 +110,12 @@ fn write(dir: &Path) -> Outcome<Db> {
         rows.delete(10)?;
         rows.delete_range(20..30)?;
     }
+    db.typed_keyspace::<u64>("deep")?.delete_range(100..110)?;
     db.flush()?;
     db.close()?;
 
-    // The log, with each kind of operation.
-    let db = with_concat().open(dir)?;
+    // Two logs, with each kind of operation.
+    let db = with_concat().memory_limit(MIB / 2).open(dir)?;
     let (rows, mut batch) = (db.typed_keyspace::<u64>("fast")?, db.batch());
     batch.delete(&rows, 40);
     batch.delete_range(&rows, 50..60);
@@ -113,12 +126,15 @@ fn write(dir: &Path) -> Outcome<Db> {
     db.keyspace_with::<Raw>("hits", KeyspaceOptions::new().merge_operator(COUNTER))?
         .increment("", -7)?;
     db.drop_keyspace("dropped")?;
+    let deep: Keyspace<u64> = db.typed_keyspace("deep")?;
+    deep.put(7, row(1).repeat(4))?;
+    deep.delete_range(200..)?;
     Ok(db)
 }
 
 fn assert_whole(db: &Db) -> Outcome {
     let infos = db.keyspaces()?;
-    assert_eq!(infos.len(), 14);
+    assert_eq!(infos.len(), 15);
     key_samples(db, false)?;
     for (name, compression) in CODECS {
         let logged = name == "fast";
@@ -132,6 +148,12 @@ fn assert_whole(db: &Db) -> Outcome {
         assert_eq!(rows.expiry(ROWS + u64::from(logged))?, Some(start_time() + CENTURY));
         assert!(infos.iter().any(|info| info.name == name && info.compression == compression));
     }
+    let deep = (0..100).chain(110..200).map(|n| match n {
+        5 | 6 => (n, "in between".into()),
+        7 => (n, row(1).repeat(4).into()),
+        _ => (n, row(n)),
+    });
+    assert!(all(db.typed_keyspace::<u64>("deep")?.iter()).into_iter().eq(deep));
     let events: Keyspace<Uid64> = db.typed_keyspace("events")?;
     let entries = all(events.iter()).into_iter().map(|(id, value)| (events.time_of(id), value));
     assert!(entries.eq(["flushed", "logged"].map(|value| (start_time(), value.into()))));
@@ -143,7 +165,7 @@ fn assert_whole(db: &Db) -> Outcome {
 
 #[test]
 fn the_frozen_database_opens_whole() -> Outcome {
-    let (dir, repaired) = (copy_folder(fixture())?, tempdir()?);
+    let (dir, repaired) = (copy_folder(fixture("killed"))?, tempdir()?);
     assert_intact(&dir);
     assert_whole(&with_concat().read_only(true).memory_map(false).open(&dir)?)?;
     assert!(Db::repair(&dir, &repaired)?.damage.is_empty());
@@ -158,6 +180,15 @@ fn the_frozen_database_opens_whole() -> Outcome {
     Ok(())
 }
 
+#[test]
+fn the_frozen_database_that_was_closed_goes_on() -> Outcome {
+    let dir = copy_folder(fixture("closed"))?;
+    assert_intact(&dir);
+    Db::open(&dir)?.keyspace("notes")?.put("second", "")?;
+    assert_eq!(all(Db::open(&dir)?.keyspace("notes")?.iter().keys()), ["first", "second"]);
+    Ok(())
+}
+
 /// With `REWRITE_FIXTURE=1`, this also replaces the checked-in files. A released format's must stay.
 #[test]
 #[ignore = "depends on being quicker than background work"]
@@ -166,16 +197,22 @@ fn write_the_frozen_database_anew() -> Outcome {
     let _open = write(live.path())?;
     let frozen = copy_as_killed(&live)?;
     // Background work comes after a rest. It must not have tidied anything away.
-    assert!(files(&frozen, "-L0.table").len() >= 4 && !files(&frozen, ".wal").is_empty());
+    let counts = ["-L0.table", "-L6.table", ".wal"].map(|suffix| files(&frozen, suffix).len());
+    assert!(matches!(counts, [5, 1, 2 | 3]), "{counts:?}");
     assert_whole(&with_concat().read_only(true).open(&frozen)?)?;
     if std::env::var_os("REWRITE_FIXTURE").is_none() {
         return Ok(());
     }
 
-    fs::create_dir_all(fixture())?;
-    files(fixture(), "").iter().try_for_each(|(path, _)| fs::remove_file(path))?;
-    for (path, _) in files(&frozen, "").iter().filter(|(path, _)| !path.ends_with("firndb.lock")) {
-        fs::copy(path, fixture().join(path.file_name().unwrap()))?;
+    let closed = tempdir()?;
+    Db::open(&closed)?.keyspace("notes")?.put("first", "")?;
+    for (from, to) in [(frozen, fixture("killed")), (closed, fixture("closed"))] {
+        fs::create_dir_all(&to)?;
+        files(&to, "").iter().try_for_each(|(path, _)| fs::remove_file(path))?;
+        for (path, _) in files(&from, "").iter().filter(|(path, _)| !path.ends_with("firndb.lock"))
+        {
+            fs::copy(path, to.join(path.file_name().unwrap()))?;
+        }
     }
     Ok(())
 }

@@ -1,0 +1,61 @@
+//! Shares a list of tasks among a few short-lived threads.
+
+use std::panic::resume_unwind;
+use std::thread;
+
+use parking_lot::Mutex;
+
+use crate::error::Result;
+
+/// The results of `work` for each task, in their order. The calling thread is one of at most
+/// `threads` that do it. After an error, no further task is begun.
+pub(crate) fn map<T: Send, R: Send>(
+    tasks: Vec<T>,
+    threads: usize,
+    work: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let helpers = 1..threads.min(tasks.len());
+    let queue = Mutex::new(Some(tasks.into_iter().enumerate()));
+    let share = || -> Result<Vec<(usize, R)>> {
+        let taken = std::iter::from_fn(|| queue.lock().as_mut()?.next());
+        let done = taken.map(|(at, task)| Ok((at, work(task)?))).collect::<Result<_>>();
+        done.inspect_err(|_| *queue.lock() = None)
+    };
+    let shares = thread::scope(|scope| {
+        // A thread that cannot be started leaves its share to the others.
+        let start =
+            |_| thread::Builder::new().name("firndb-write".into()).spawn_scoped(scope, share);
+        let helpers: Vec<_> = helpers.flat_map(start).collect();
+        let own = share();
+        let joined = helpers.into_iter().map(|h| h.join().unwrap_or_else(|p| resume_unwind(p)));
+        Vec::from_iter(joined.chain([own]))
+    });
+    let mut done = Vec::new();
+    for share in shares {
+        done.extend(share?);
+    }
+    done.sort_by_key(|&(at, _)| at);
+    Ok(done.into_iter().map(|(_, result)| result).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+    use crate::error::Error;
+
+    #[test]
+    fn results_keep_their_order_and_an_error_ends_the_work() {
+        let slowly = |n: u64| {
+            thread::sleep(std::time::Duration::from_micros(n % 3));
+            Ok(2 * n)
+        };
+        assert!(map((0..200).collect(), 4, slowly).unwrap().into_iter().eq((0..400).step_by(2)));
+
+        let begun = AtomicUsize::new(0);
+        let fail = |_| Err::<(), _>(Error::invalid(begun.fetch_add(1, Relaxed)));
+        assert!(map((0..200).collect(), 4, fail).is_err());
+        assert!(begun.into_inner() <= 4);
+    }
+}
