@@ -25,7 +25,7 @@ pub(crate) struct Manifest {
     pub catalog: Arc<Catalog>,
     /// In the order of their records.
     pub logs: Vec<FileNumber>,
-    /// Set by a clean close: the logs are synced, and end with this operation.
+    /// Set by a clean close: the logs ended with this operation then, and were synced.
     pub sealed: Option<Seq>,
     /// Every ID that has been handed out is below this.
     pub id_ceiling: Tick,

@@ -12,7 +12,7 @@ use crate::number::Seq;
 use crate::read::View;
 use crate::sizes::{MIN_MEMORY_LIMIT, Sizes};
 use crate::table::Store;
-use crate::wal::{self, LogReader};
+use crate::wal::{self, Log, LogReader};
 
 /// A close leaves logs to replay only if they are this small and this few.
 const KEPT_LOG_BYTES: u64 = 128 << 10;
@@ -27,7 +27,9 @@ pub(crate) fn new_store(dir: &Path, config: &Config) -> Result<Arc<Store>> {
         )));
     }
     let access = Access { map: config.map, shared: config.read_only };
-    Ok(Store::new(Folder::new(config.fs.clone(), dir, access)?, Sizes::new(config.memory_limit)))
+    let sizes = Sizes::new(config.memory_limit);
+    let sizes = if config.threads { sizes } else { Sizes { table_writers: 1, ..sizes } };
+    Ok(Store::new(Folder::new(config.fs.clone(), dir, access)?, sizes))
 }
 
 pub(crate) fn open(dir: &Path, config: Config) -> Result<Engine> {
@@ -138,13 +140,12 @@ pub(crate) fn open_logs<'f>(folder: &'f Folder, manifest: &Manifest) -> Result<V
 
 impl Engine {
     /// Applies the logs' commits, as if they were being made again.
-    fn replay(&self, logs: Vec<LogReader<'_>>) -> Result<()> {
-        let Manifest { version, sealed, logs: numbers, .. } = self.files.lock().manifest.clone();
-        let lens: Vec<_> = logs.iter().map(|log| log.len).collect();
+    fn replay(&self, mut logs: Vec<LogReader<'_>>) -> Result<()> {
+        let Manifest { version, sealed, .. } = self.files.lock().manifest.clone();
         let mut may_flush = !self.config.read_only;
         let mut writer = self.writer.0.lock();
         self.replaying.store(true, Relaxed);
-        let last = wal::replay(logs, version.flushed, sealed, |record| {
+        let last = wal::replay(&mut logs, version.flushed, sealed, |record| {
             if !writer.memtable.has_room(&record.footprint) {
                 let over_budget = self.is_over_budget(&writer, record.footprint.bytes);
                 writer.grow(&self.published, self.sizes(), &record.footprint);
@@ -161,16 +162,16 @@ impl Engine {
         })?;
         self.replaying.store(false, Relaxed);
         self.published.reveal(last);
-        let retired = numbers.into_iter().zip(lens);
-        writer.logs.retired.extend(retired.map(|(number, len)| RetiredLog {
-            number,
-            len,
-            last,
-            open: None,
-        }));
-        // Pages of an unsealed log may be in the page cache alone, even marked clean after a failed
-        // sync. So its commits are written anew, as tables, before any commit builds on them.
-        writer.recovering = sealed.is_none() && !writer.logs.retired.is_empty();
+        // What was logged since a clean close may be in the page cache alone, even marked clean
+        // after a failed sync. So it is written anew, as tables, before any commit builds on it.
+        writer.recovering = logs.iter().any(|log| sealed != Some(last) || !log.ends_cleanly(last));
+        if let Some(log) = logs.last().filter(|_| !writer.recovering && !self.config.read_only) {
+            writer.logs.current = Log::resume(self.folder(), log, last)?;
+        }
+        logs.pop_if(|_| writer.logs.current.is_some());
+        let retired =
+            |log: &LogReader<'_>| RetiredLog { number: log.number, len: log.len, last, open: None };
+        writer.logs.retired.extend(logs.iter().map(retired));
         if writer.recovering {
             log::info!("recovered {} operations after an unclean end", last.0 - version.flushed.0);
             writer.seal_all(&self.published);

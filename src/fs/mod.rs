@@ -34,6 +34,8 @@ pub(crate) trait FileSystem: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    /// Opens a file for writing too, unless it has another name, whose owner would see the change.
+    fn reopen(&self, path: &Path) -> io::Result<Option<Arc<dyn File>>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;

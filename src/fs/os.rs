@@ -13,6 +13,10 @@ use memmap2::Mmap;
 
 use super::{File, FileSystem, Lock, Map, WriteMap};
 
+/// Linux cuts each request to read ahead down to a limit of the device, which is rarely less.
+#[cfg(unix)]
+const ADVICE_LEN: usize = 128 << 10;
+
 pub(crate) struct OsFileSystem;
 
 impl FileSystem for OsFileSystem {
@@ -44,6 +48,16 @@ impl FileSystem for OsFileSystem {
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         Ok(Arc::new(fs::File::open(path)?))
+    }
+
+    fn reopen(&self, path: &Path) -> io::Result<Option<Arc<dyn File>>> {
+        // Windows does not say how many names a file has.
+        #[cfg(unix)]
+        if std::os::unix::fs::MetadataExt::nlink(&fs::metadata(path)?) == 1 {
+            return Ok(Some(Arc::new(OpenOptions::new().read(true).write(true).open(path)?)));
+        }
+        let _ = path;
+        Ok(None)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -119,7 +133,10 @@ impl File for fs::File {
         let bytes = Bytes::from_owner(SharedMap(map.clone()));
         let read_ahead = Box::new(move |part: Range<usize>| {
             #[cfg(unix)]
-            let _ = map.advise_range(memmap2::Advice::WillNeed, part.start, part.len());
+            for start in part.clone().step_by(ADVICE_LEN) {
+                let len = ADVICE_LEN.min(part.end - start);
+                let _ = map.advise_range(memmap2::Advice::WillNeed, start, len);
+            }
             #[cfg(not(unix))]
             let _ = (&map, part);
         });
@@ -150,7 +167,7 @@ mod linux {
     use std::ops::Range;
     use std::os::fd::AsRawFd;
 
-    use memmap2::{Advice, MmapMut};
+    use memmap2::{Advice, MmapMut, UncheckedAdvice};
     use rustix::fs::{FallocateFlags, fallocate, fstatfs};
     use rustix::io::{Errno, retry_on_intr};
 
@@ -193,6 +210,11 @@ mod linux {
 
     impl WriteMap for MmapMut {
         fn prepare(&mut self, part: Range<usize>) -> io::Result<()> {
+            // A sync interrupts the other cores once for each dirty page that is still mapped. So
+            // the pages well behind this part are unmapped, all at once.
+            let [start, end] = [1 << 20, 64 << 10].map(|behind| part.start.saturating_sub(behind));
+            // SAFETY: in a shared map of a file, this advice leaves the contents as they are.
+            unsafe { self.unchecked_advise_range(UncheckedAdvice::DontNeed, start, end - start) }?;
             self.advise_range(Advice::PopulateWrite, part.start, part.len())
         }
 

@@ -173,8 +173,8 @@ impl Rescue {
         let end = manifest.and_then(|manifest| {
             let logs = recovery::open_logs(&folder, manifest);
             let (flushed, sealed) = (manifest.version.flushed, manifest.sealed);
-            let replayed =
-                logs.and_then(|logs| crate::wal::replay(logs, flushed, sealed, |_| Ok(())));
+            let replayed = logs
+                .and_then(|mut logs| crate::wal::replay(&mut logs, flushed, sealed, |_| Ok(())));
             self.damage.unless_ok(replayed)
         });
         self.all_suspect |= end.is_none();

@@ -41,7 +41,7 @@ pub(crate) fn verify(dir: &Path, config: Config) -> Result<Vec<Error>> {
             let Manifest { version, sealed, logs: numbers, .. } = &manifest;
             let replayed = logs
                 .or_else(|_| open_logs(&store.folder, &manifest))
-                .and_then(|logs| wal::replay(logs, version.flushed, *sealed, |_| Ok(())));
+                .and_then(|mut logs| wal::replay(&mut logs, version.flushed, *sealed, |_| Ok(())));
             if damage.unless_ok(replayed).is_none() {
                 numbers
                     .iter()

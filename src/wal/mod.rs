@@ -2,7 +2,8 @@
 //!
 //! A log file gets its whole length, and is synced and listed in the manifest, before its first
 //! record is written. So a listed log that is missing, or has another length than its header says,
-//! is damaged, never merely torn. No file is appended to again after a reopen.
+//! is damaged, never merely torn. After a reopen, a file is appended to only if a clean close left
+//! it and nothing has been written to it since.
 
 mod reader;
 mod writer;

@@ -28,11 +28,15 @@ impl Record<'_> {
 
 pub(crate) struct LogReader<'f> {
     folder: &'f Folder,
-    number: FileNumber,
+    pub number: FileNumber,
     file: Arc<dyn File>,
     pub len: u64,
     /// Where the next record should start.
     pub offset: u64,
+    /// Whether it has met bytes that are neither zeros nor a record.
+    is_torn: bool,
+    /// The highest operation that it has read.
+    last: Seq,
     window: Vec<u8>,
     window_offset: u64,
 }
@@ -40,8 +44,18 @@ pub(crate) struct LogReader<'f> {
 impl<'f> LogReader<'f> {
     pub fn open(folder: &'f Folder, number: FileNumber) -> Result<Self> {
         let (file, len) = folder.open(Name::Log(number))?;
-        let offset = FILE_HEADER_LEN;
-        Ok(Self { folder, number, file, len, offset, window: Vec::new(), window_offset: 0 })
+        let (offset, window) = (FILE_HEADER_LEN, Vec::new());
+        Ok(Self {
+            folder,
+            number,
+            file,
+            len,
+            offset,
+            is_torn: false,
+            last: Seq(0),
+            window,
+            window_offset: 0,
+        })
     }
 
     pub fn corrupt(&self, offset: u64, what: impl std::fmt::Display) -> Error {
@@ -102,6 +116,7 @@ impl<'f> LogReader<'f> {
             // A record starts with a checksum, which is never zero.
             self.read(offset, 1)?;
             let ahead = &self.window[(offset - self.window_offset) as usize..];
+            self.is_torn |= ahead.iter().take(HEADER_LEN).any(|&byte| byte != 0);
             let zeros = 64 * ahead.as_chunks().0.iter().take_while(|&run| *run == [0; 64]).count();
             offset += zeros.saturating_sub(3).max(1) as u64;
         };
@@ -110,7 +125,15 @@ impl<'f> LogReader<'f> {
         self.offset = offset + (HEADER_LEN + ops.len()) as u64;
         let footprint =
             Footprint::of(ops).ok_or_else(|| self.corrupt(offset, "a commit is malformed"))?;
-        Ok(Some(Record { offset, first: header.first, durable: header.durable, ops, footprint }))
+        let record =
+            Record { offset, first: header.first, durable: header.durable, ops, footprint };
+        self.last = self.last.max(record.last());
+        Ok(Some(record))
+    }
+
+    /// Once it has been read to its end: whether it held only zeros and commits up to `last`.
+    pub fn ends_cleanly(&self, last: Seq) -> bool {
+        !self.is_torn && self.last <= last
     }
 }
 
@@ -119,7 +142,7 @@ impl<'f> LogReader<'f> {
 /// Commits that are missing from the series were torn off by a power cut, unless something says
 /// that they had been synced: a later record, or `sealed`, the end that a clean close recorded.
 pub(crate) fn replay(
-    mut logs: Vec<LogReader<'_>>,
+    logs: &mut [LogReader<'_>],
     flushed: Seq,
     sealed: Option<Seq>,
     mut apply: impl FnMut(Record<'_>) -> Result<()>,
@@ -130,7 +153,7 @@ pub(crate) fn replay(
     let mut broken = false;
     for (index, log) in logs.iter_mut().enumerate() {
         log.check_header()?;
-        while sealed.is_none_or(|sealed| last < sealed) {
+        loop {
             let expected = log.offset;
             let record = log.next()?;
             if !broken && record.as_ref().is_none_or(|record| record.offset != expected) {

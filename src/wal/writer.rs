@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{FILE_HEADER_LEN, MAGIC, RecordHeader};
+use super::{FILE_HEADER_LEN, LogReader, MAGIC, RecordHeader};
 use crate::encoding::{FORMAT_VERSION, Place};
 use crate::error::{Context, Result};
 use crate::fs::{File, Folder, Name, WriteMap};
@@ -60,8 +60,18 @@ impl Log {
             Ok(file)
         };
         let file = folder.create(name).and_then(fill).inspect_err(|_| folder.remove(name))?;
-        let (file, end) = (LogFile { number, file }, FILE_HEADER_LEN);
-        Ok(Self { file, len, last: Seq(0), end, map: None, prepared: end })
+        Ok(Self::new(LogFile { number, file }, len, FILE_HEADER_LEN, Seq(0)))
+    }
+
+    /// Goes on with a log that is durable, and has only zeros after the operation `last`.
+    pub fn resume(folder: &Folder, log: &LogReader<'_>, last: Seq) -> Result<Option<Self>> {
+        let (number, path) = (log.number, folder.path(Name::Log(log.number)));
+        let file = folder.fs.reopen(&path).context("open", &path)?;
+        Ok(file.map(|file| Self::new(LogFile { number, file }, log.len, log.offset, last)))
+    }
+
+    fn new(file: LogFile, len: u64, end: u64, last: Seq) -> Self {
+        Self { file, len, last, end, map: None, prepared: end }
     }
 
     #[inline]

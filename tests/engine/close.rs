@@ -180,3 +180,15 @@ fn keyspaces_cost_no_thread_or_descriptor_and_a_close_leaves_none() -> Outcome {
     eventually("the threads are gone", || count_own("task") == threads);
     await_kill()
 }
+
+#[test]
+fn a_closed_database_and_its_hard_linked_copy_stay_apart() -> Outcome {
+    let (dir, copy) = (tempdir()?, tempdir()?);
+    Db::open(&dir)?.keyspace("raw")?.put("both", "")?;
+    for (path, _) in files(&dir, "") {
+        std::fs::hard_link(&path, copy.path().join(path.file_name().unwrap()))?;
+    }
+    Db::open(&dir)?.keyspace("raw")?.put("original", "")?;
+    assert_eq!(all(Db::open(&copy)?.keyspace("raw")?.iter().keys()), ["both"]);
+    Ok(())
+}

@@ -248,6 +248,10 @@ impl FileSystem for Disk {
         Ok(Arc::new(Handle::new(self, inode, path)))
     }
 
+    fn reopen(&self, path: &Path) -> io::Result<Option<Arc<dyn File>>> {
+        self.open(path).map(Some)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.call(Call::Name, |State { image, .. }| {
             image.change(&[(from, None), (to, Some(Node::File(image.inode(from)?)))])

@@ -180,6 +180,49 @@ fn rot_passes_for_a_tear_only_at_the_end_of_an_unsealed_log() {
     assert_eq!(Site::from(rot(&killed, 99)).count(), 99);
 }
 
+/// A database that was closed with five entries in its log, and has been opened again.
+fn resumed(options: Options) -> Site {
+    let site = Site::new(Db::options());
+    site.put(0..5).and_then(|()| site.db.close()).unwrap();
+    Site::open(Disk::holding(site.disk.image()), options).unwrap()
+}
+
+#[test]
+fn a_closed_log_goes_on_and_still_vouches_for_its_start() {
+    let site = resumed(Db::options());
+    site.put(5..10).unwrap();
+    assert_eq!(files(&site.disk.image(), "wal").len(), 1);
+    assert!(site.after_power_cuts().all(|site| site.count() == 10));
+    let error = Site::open(Disk::holding(rot(&site.disk.image(), 4)), Db::options()).err();
+    assert_eq!(error.unwrap().kind(), ErrorKind::Corruption);
+}
+
+#[test]
+fn a_closed_log_does_not_go_on_over_the_remains_of_later_commits() {
+    let site = resumed(deferred());
+    let (path, closed) = files(&site.disk.image(), "wal").remove(0);
+    site.put(5..6).unwrap();
+    let end_of_first = files(&site.disk.image(), "wal")[0].1.iter().rposition(|&byte| byte != 0);
+    site.put(6..7).unwrap();
+    // The power cut takes the first new commit and leaves the second, which must stay lost.
+    let (mut log, lost) = (files(&site.disk.image(), "wal").remove(0).1, ..=end_of_first.unwrap());
+    log[lost].copy_from_slice(&closed[lost]);
+    let site = Site::from(site.disk.image().with_file(&path, Some(log)));
+    site.put(5..6).unwrap();
+    assert_eq!(Site::from(site.disk.image()).count(), 6);
+}
+
+#[test]
+fn a_failed_sync_of_a_closed_log_leaves_no_gap() {
+    let site = resumed(deferred());
+    site.put(5..60).unwrap();
+    site.fail(Fault { only: Some(Call::Sync), ..Fault::ONCE });
+    assert!(site.db.close().is_err());
+    let site = Site::from(site.disk.image());
+    site.put(60..61).unwrap();
+    assert!(site.after_power_cuts().all(|site| site.count() == 61));
+}
+
 #[test]
 fn a_read_error_at_open_is_not_the_end_of_the_log() {
     let site = Site::new(deferred());
@@ -346,4 +389,54 @@ fn a_retention_deletes_no_table_while_a_power_cut_could_undo_it() {
     assert!(!drops_a_table());
     site.db.flush().unwrap();
     assert!(drops_a_table());
+}
+
+#[test]
+fn a_repair_that_fails_leaves_no_half_made_database() {
+    let site = Site::new(Db::options());
+    site.put(0..50).and_then(|()| site.db.close()).unwrap();
+    let fails = |&after: &usize| {
+        let disk = Disk::holding(site.disk.image());
+        disk.0.lock().fault = Some(Fault { only: Some(Call::Write), after, ..Fault::ONCE });
+        let repaired =
+            maintenance::repair(DIR.as_ref(), "/new".as_ref(), disk.mount(deferred()).config);
+        assert_eq!(disk.image().files_in("/new").is_empty(), repaired.is_err());
+        repaired.is_err()
+    };
+    assert!((0..).take_while(fails).count() > 3);
+}
+
+#[test]
+fn the_runs_of_a_dropped_keyspace_do_not_hold_up_writes() {
+    let site = Site::new(deferred());
+    let dropped = site.db.keyspace("dropped").unwrap();
+    // Without threads nothing is compacted, so this ends one run short of stopping writers.
+    let flush = |_| dropped.put("key", "").and_then(|()| site.db.flush());
+    (0..24).try_for_each(flush).unwrap();
+    dropped.put("key", "").unwrap();
+    site.db.engine().writer.0.lock().grow(
+        &site.db.engine().published,
+        site.db.engine().sizes(),
+        &Default::default(),
+    );
+    site.db.engine().flush_for_room().and_then(|()| site.db.drop_keyspace("dropped")).unwrap();
+    assert_eq!(site.db.engine().published.view().version.top_runs(), 24);
+    site.put(0..1000).unwrap();
+    assert_eq!(site.db.engine().published.view().version.top_runs(), 0);
+}
+
+#[test]
+fn a_flush_keeps_the_expiry_of_a_value_that_a_new_operator_has_merged() {
+    let clock = ManualClock::new(UNIX_EPOCH + Duration::from_secs(1_800_000_000));
+    let site = Site::new(deferred().clock(clock.clone()));
+    let hits = site.db.keyspace("hits").unwrap();
+    hits.put_expiring("page", 1_i64.to_le_bytes(), Duration::from_secs(60)).unwrap();
+    // This seals the memtable that holds the value.
+    site.put(0..400).unwrap();
+    let counters = KeyspaceOptions::new().merge_operator(COUNTER);
+    site.db.raw_view_with("hits", "raw", counters).unwrap().increment("page", 1).unwrap();
+    clock.advance(Duration::from_secs(61));
+    site.db.engine().flush_for_room().unwrap();
+    assert!(!files(&site.disk.image(), "table").is_empty());
+    assert_eq!(hits.get("page").unwrap(), None);
 }
