@@ -33,6 +33,18 @@ impl Direction {
     pub fn ahead(self) -> Ordering {
         if self == Self::Forward { Ordering::Greater } else { Ordering::Less }
     }
+
+    /// Whether a scan meets `key` before it crosses `edge`.
+    #[inline(always)]
+    pub fn is_short_of(self, key: &[u8], edge: &[u8]) -> bool {
+        compare(key, edge).is_lt() == (self == Self::Forward)
+    }
+
+    /// The edge that a scan crosses first.
+    #[inline]
+    pub fn nearer<T: AsRef<[u8]>>(self, a: T, b: T) -> T {
+        if compare(a.as_ref(), b.as_ref()) == self.ahead() { b } else { a }
+    }
 }
 
 /// A key's first eight bytes as a number, padded with zeros. Unequal heads order their keys.
@@ -192,6 +204,18 @@ pub(crate) fn containing<'a, T>(
 ) -> Option<&'a T> {
     let after = items.partition_point(|item| compare(&range(item).start, key).is_le());
     items[..after].last().filter(|item| compare(key, &range(item).end).is_lt())
+}
+
+/// Like [`containing`], or else the next item in `direction`.
+pub(crate) fn containing_or_next<'a, T>(
+    items: &'a [T],
+    range: impl Fn(&T) -> &KeyRange,
+    key: &[u8],
+    direction: Direction,
+) -> Option<&'a T> {
+    let edge = |item: &T| compare(range(item).exit(direction), key).is_le();
+    let (behind, rest) = items.split_at(items.partition_point(edge));
+    if direction == Direction::Forward { rest.first() } else { behind.last() }
 }
 
 #[cfg(test)]

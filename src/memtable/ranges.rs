@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::number::Seq;
-use crate::order::{KeyRange, compare, containing};
+use crate::order::{Direction, KeyRange, compare, containing, containing_or_next};
 
 /// Keys that a tombstone deleted, and that tombstone's sequence number.
 pub(crate) type Fragment = (KeyRange, Seq);
@@ -47,6 +47,18 @@ impl RangeTombstones {
     /// The newest tombstone at or below `seq` that covers `key`.
     pub fn covering(&self, key: &[u8], seq: Seq) -> Option<&Fragment> {
         visible(&self.0, seq, &mut |fragments| containing(fragments, |(range, _)| range, key))
+    }
+
+    /// The edge at which a scan from `key` comes into a tombstone at or below `seq`, or has come.
+    pub fn next_edge(&self, key: &[u8], seq: Seq, direction: Direction) -> Option<&Bytes> {
+        let mut edge = None;
+        visible(&self.0, seq, &mut |fragments| {
+            let next = containing_or_next(fragments, |(range, _)| range, key, direction);
+            let both = next.map(|(range, _)| range.entrance(direction)).into_iter().chain(edge);
+            edge = both.reduce(|a, b| direction.nearer(a, b));
+            None::<()>
+        });
+        edge
     }
 
     /// Adds all that is deleted as of `seq` to `ranges`.

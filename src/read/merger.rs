@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::Stack;
@@ -9,7 +10,7 @@ use super::source::Source;
 use crate::clock::Timestamp;
 use crate::entry::Entry;
 use crate::error::Result;
-use crate::order::{Direction, compare, head};
+use crate::order::{Direction, KeyRange, compare, head};
 use crate::table::{Stretch, Table};
 
 /// A source, and the [`head`] of its key, which settles most comparisons. Going backward, the
@@ -27,7 +28,8 @@ pub(crate) struct Merger<'a> {
     /// The sources that have an entry, in the order that those entries come. Among equal keys, the
     /// newest is first. A step that stays on the winning source costs one comparison.
     order: SmallVec<[Slot; 8]>,
-    with_ranges: SmallVec<[u32; 4]>,
+    /// The sources that have range tombstones, each with what [`Source::clear_to`] last said.
+    with_ranges: Vec<(u32, Bytes)>,
     direction: Direction,
     /// Whether the first two of `order` are at the same key.
     tied: bool,
@@ -48,7 +50,7 @@ impl<'a> Merger<'a> {
         sources.extend(memtables);
         sources.extend(stack.runs.iter().map(|run| Source::Run { run, at: 0, cursor: None }));
         let with_ranges = (0..).zip(&sources).filter(|(_, source)| source.has_ranges());
-        let with_ranges = with_ranges.map(|(at, _)| at).collect();
+        let with_ranges = with_ranges.map(|(at, _)| (at, Bytes::new())).collect();
         let (order, direction) = (SmallVec::new(), Direction::Forward);
         Self { sources, order, with_ranges, direction, tied: false, leapt_from: None }
     }
@@ -79,6 +81,9 @@ impl<'a> Merger<'a> {
     pub fn seek(&mut self, target: &[u8], direction: Direction) -> Result<()> {
         (self.direction, self.leapt_from) = (direction, None);
         self.order.clear();
+        for (_, clear_to) in &mut self.with_ranges {
+            *clear_to = KeyRange::all().entrance(direction).clone();
+        }
         self.seek_from(0, target)
     }
 
@@ -178,24 +183,19 @@ impl<'a> Merger<'a> {
         reading: (Timestamp, bool),
         out: &mut Stretch,
     ) -> Result<bool> {
-        let is_uncovered = |&winner: &u32| self.with_ranges.first().is_none_or(|&at| at >= winner);
-        let Some(winner) = self.winner().filter(is_uncovered) else { return Ok(false) };
+        let (Some(at), direction) = (self.winner(), self.direction) else { return Ok(false) };
         let (winner, rival) = match self.order.get(1) {
             Some(rival) => {
-                let both = self.sources.get_disjoint_mut([winner as usize, rival.source as usize]);
+                let both = self.sources.get_disjoint_mut([at as usize, rival.source as usize]);
                 let [winner, rival] = both.expect("a source is in the order once");
                 (winner, Some(rival.key()))
             }
-            None => (&mut self.sources[winner as usize], None),
+            None => (&mut self.sources[at as usize], None),
         };
         let Some(cursor) = winner.table_cursor() else { return Ok(false) };
-        let limit = match (bound, rival) {
-            (Some(bound), Some(rival)) if compare(rival, bound) == self.direction.ahead() => {
-                Some(bound)
-            }
-            _ => rival.or(bound),
-        };
-        cursor.take_stretch((self.direction, limit), reading, out)
+        let newer = self.with_ranges.iter().take_while(|&&(source, _)| source < at);
+        let edges = newer.map(|(_, clear_to)| &clear_to[..]).chain(rival).chain(bound);
+        cursor.take_stretch((direction, edges.reduce(|a, b| direction.nearer(a, b))), reading, out)
     }
 
     /// If a range tombstone deletes the current entry, moves on and returns true.
@@ -206,17 +206,24 @@ impl<'a> Merger<'a> {
 
     fn check_ranges(&mut self) -> Result<bool> {
         let Some(winner) = self.winner() else { return Ok(false) };
-        for &newer in self.with_ranges.iter().take_while(|&&at| at < winner) {
-            if let Some(range) = self.source(newer).covering(self.source(winner).key())? {
-                let exit = range.exit(self.direction).clone();
-                self.leap(newer + 1, &exit)?;
-                return Ok(true);
+        let (sources, direction) = (&self.sources, self.direction);
+        let key = sources[winner as usize].key();
+        for (at, clear_to) in self.with_ranges.iter_mut().take_while(|(at, _)| *at <= winner) {
+            let (at, source) = (*at, &sources[*at as usize]);
+            if !direction.is_short_of(key, clear_to) {
+                *clear_to = source.clear_to(key, direction)?;
+            }
+            if direction.is_short_of(key, clear_to) {
+                continue;
+            }
+            if at == winner {
+                let covered = source.covers_own();
+                return if covered { self.advance().map(|()| true) } else { Ok(false) };
+            }
+            if let Some(exit) = source.covering(key)?.map(|range| range.exit(direction).clone()) {
+                return self.leap(at + 1, &exit).map(|()| true);
             }
         }
-        let covered = self.source(winner).covers_own();
-        if covered {
-            self.advance()?;
-        }
-        Ok(covered)
+        Ok(false)
     }
 }

@@ -7,7 +7,7 @@ use crate::clock::Timestamp;
 use crate::error::Result;
 use crate::gaps::Gap;
 use crate::order::Direction::{self, Backward, Forward};
-use crate::order::{KeyRange, compare, is_end, successor};
+use crate::order::{KeyRange, is_end, successor};
 use crate::table::{Stretch, ValueBuffer};
 
 /// A move that passes this many dead entries in a row reports them, so that they become a gap.
@@ -188,7 +188,7 @@ impl<'a> Scan<'a> {
 
     #[inline(always)]
     fn is_within(&self, key: &[u8], direction: Direction) -> bool {
-        !self.bounded || compare(key, self.bounds.exit(direction)).is_lt() == (direction == Forward)
+        !self.bounded || direction.is_short_of(key, self.bounds.exit(direction))
     }
 
     /// Goes on from the merger's position to the first live entry.

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::error::Result;
 use crate::memtable::{MemtableCursor, RangeTombstones};
 use crate::number::Seq;
-use crate::order::{Direction, KeyRange};
+use crate::order::{Direction, KeyRange, containing_or_next};
 use crate::table::{Table, TableCursor};
 use crate::version::Run;
 
@@ -79,6 +81,26 @@ impl<'a> Source<'a> {
             Self::Memtable { ranges, .. } => ranges.is_some(),
             Self::Run { run, .. } => run.has_ranges,
         }
+    }
+
+    /// An edge short of which no key from `key` on lies in a range tombstone of this source.
+    pub fn clear_to(&self, key: &[u8], direction: Direction) -> Result<Bytes> {
+        let edge = match self {
+            Self::Memtable { ranges, snapshot, .. } => {
+                ranges.as_ref().and_then(|all| all.next_edge(key, *snapshot, direction))
+            }
+            Self::Run { run, .. } => {
+                match containing_or_next(&run.tables, |table| table.span(), key, direction) {
+                    Some(table) if table.summary.range_tombstones > 0 => {
+                        let next =
+                            containing_or_next(&table.meta()?.ranges, |it| it, key, direction);
+                        Some(next.map_or(table.span().exit(direction), |it| it.entrance(direction)))
+                    }
+                    table => table.map(|table| table.span().exit(direction)),
+                }
+            }
+        };
+        Ok(edge.unwrap_or(KeyRange::all().exit(direction)).clone())
     }
 
     /// A range around `key` that this source deletes from all older ones.
