@@ -49,6 +49,7 @@ fn a_bad_url_stops_a_list_after_the_codes_before_it() {
 fn a_bad_url_creates_no_database() {
     let tool = Tool::new();
     tool.run("url shorten db ftp://example.com/").fails(FAILURE, "neither http nor https");
+    tool.feed("url shorten db", "\nexample.com\n").fails(FAILURE, "line 2");
     tool.run("stats db").fails(FAILURE, "no database");
 }
 

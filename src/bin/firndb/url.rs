@@ -136,18 +136,20 @@ impl Shorten {
         if out.is_terminal {
             lines.progress.finish_and_clear();
         }
+        // A list that starts badly creates nothing.
+        let mut first =
+            || anyhow::Ok(lines.advance()? && Shortener::check(lines.text()).map(|()| true)?);
+        let mut more = Ok(first().with_context(|| lines.place())?);
         let mut issuer = open()?;
-        let stopped = loop {
-            match issuer.shorten_next(&mut lines) {
-                Ok(true) if lines.is_drained() || issuer.bytes >= GROUP_BYTES => {
-                    issuer.announce(out)?;
-                }
-                Ok(true) => {}
-                end => break end,
+        while let Ok(true) = more {
+            let stored = issuer.shorten(lines.text());
+            if lines.is_drained() || issuer.bytes >= GROUP_BYTES {
+                issuer.announce(out)?;
             }
-        };
+            more = stored.and_then(|()| lines.advance());
+        }
         issuer.announce(out)?;
-        stopped.with_context(|| lines.place())?;
+        more.with_context(|| lines.place())?;
         Ok(issuer.db.close()?)
     }
 }
@@ -165,11 +167,6 @@ impl Issuer {
         self.unannounced.push((self.links.shorten(url)?, url.trim().to_owned()));
         self.bytes += url.len();
         Ok(())
-    }
-
-    /// Says whether there was another line.
-    fn shorten_next(&mut self, lines: &mut Lines) -> Result<bool> {
-        Ok(lines.advance()? && self.shorten(lines.text()).map(|()| true)?)
     }
 
     fn announce(&mut self, out: &mut Output) -> Result<()> {
