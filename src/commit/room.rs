@@ -83,7 +83,7 @@ impl Engine {
         needed: usize,
         has_flushed: bool,
     ) -> Option<Obstacle> {
-        if writer.top_runs >= STOP_FACTOR * self.sizes().top_runs(writer.catalog.len()) {
+        if writer.top_runs >= self.stop_runs(writer) {
             return Some(Obstacle::Compaction);
         }
         let large = needed > self.sizes().memtable;
@@ -94,6 +94,10 @@ impl Engine {
         let flush =
             if large || writer.boundary.is_none() { Obstacle::FlushAll } else { Obstacle::Flush };
         (!has_its_turn && self.is_over_budget(writer, needed)).then_some(flush)
+    }
+
+    fn stop_runs(&self, writer: &Writer) -> usize {
+        STOP_FACTOR * self.sizes().top_runs(writer.catalog.len())
     }
 
     /// Whether a flush has to come before another memtable. A commit that is over the budget by
@@ -156,7 +160,7 @@ impl Engine {
         result
     }
 
-    /// Makes sure of a spare log with room for `bytes`. Each log is larger than the one before.
+    /// Makes sure of a spare log with room for `bytes`. Logs grow sixteenfold, up to full size.
     pub fn add_spare_log(&self, bytes: usize) -> Result<()> {
         let mut files = self.files.lock();
         self.check_writable()?;
@@ -204,11 +208,28 @@ impl Engine {
             self.alarms.keeper.ring();
         }
         let memory = self.published.view().memtable_bytes() as f64 / self.memtable_budget() as f64;
-        let stop_runs = STOP_FACTOR * self.sizes().top_runs(writer.catalog.len());
-        // A compaction takes far longer than a flush, so its brake starts earlier.
-        let runs = writer.top_runs as f64 / stop_runs as f64;
-        let log = writer.logs.share_used();
-        let pressure = (4.0 * memory.max(log) - 3.0).max(2.0 * runs - 1.0).clamp(0.0, 1.0);
-        LONGEST_DELAY.mul_f64(pressure * pressure * steps.min(64) as f64)
+        let runs = writer.top_runs as f64 / self.stop_runs(writer) as f64;
+        delay(steps, [memory, runs, writer.logs.share_used()])
+    }
+}
+
+/// The delay for some steps of [`PACE_BYTES`], given the share in use of each kind of room.
+fn delay(steps: u64, [memory, runs, log]: [f64; 3]) -> Duration {
+    // A large commit may have had its log made to measure, which is then full and no sign of a backlog.
+    let room = if steps == 1 { memory.max(log) } else { memory };
+    // A compaction takes far longer than a flush, so its brake starts earlier.
+    let pressure = (4.0 * room - 3.0).max(2.0 * runs - 1.0).clamp(0.0, 1.0);
+    LONGEST_DELAY.mul_f64(pressure * pressure * steps.min(64) as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_log_slows_only_small_commits() {
+        assert_eq!(delay(1, [0.1, 0.0, 1.0]), LONGEST_DELAY);
+        assert_eq!(delay(64, [0.1, 0.0, 1.0]), Duration::ZERO);
+        assert_eq!(delay(64, [1.0, 0.0, 0.0]), 64 * LONGEST_DELAY);
     }
 }
