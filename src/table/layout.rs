@@ -11,7 +11,7 @@ use crate::fs::{DataFile, FileWriter};
 use crate::hash::KeyHash;
 use crate::order::{KeyRange, shared_len};
 
-// The most entries and bytes in a block. A get checks a whole index block and a whole data block.
+// The most entries and bytes in a block. A get checks a whole data block.
 const DATA_BLOCK: (usize, usize) = (32, 640);
 const DENSE_BLOCK: (usize, usize) = (1024, 16 << 10);
 const INDEX_BLOCK: (usize, usize) = (32, 4096);

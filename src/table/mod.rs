@@ -62,7 +62,7 @@ pub(crate) struct Table {
 }
 
 /// Where a block lies, checksum included.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Extent {
     offset: u64,
     len: usize,
@@ -80,7 +80,14 @@ impl Extent {
     #[inline(always)]
     fn of_data_block(index: Block<'_>, at: usize) -> Option<Self> {
         let mut input = Decoder(index.value(at)?);
-        Some(Self { offset: input.u32()?.into(), len: input.varint()? })
+        Some(Self { offset: input.u32()?.into(), len: input.varint::<u32>()? as usize })
+    }
+
+    /// The only one of an index block's data blocks that can hold `key`.
+    #[inline(always)]
+    fn for_key(index: &[u8], key: &[u8]) -> Option<Self> {
+        let index = Block::new(index)?;
+        Self::of_data_block(index, index.rank(key)?.0.saturating_sub(1))
     }
 
     #[inline]
@@ -215,12 +222,8 @@ impl Table {
             return Ok(None);
         }
         let sealed = self.file.read_raw(index_at.offset, index_at.len)?;
-        let find =
-            |index: Block<'_>| Extent::of_data_block(index, index.rank(key)?.0.saturating_sub(1));
-        let is_data = |at: &Extent| at.offset < meta.partitions[0].filter.into();
-        match Block::new(&sealed[..sealed.len().saturating_sub(CHECKSUM_LEN)])
-            .and_then(find)
-            .filter(is_data)
+        let index = &sealed[..sealed.len().saturating_sub(CHECKSUM_LEN)];
+        match Extent::for_key(index, key).filter(|at| at.offset < meta.partitions[0].filter.into())
         {
             Some(data_at) => {
                 self.prefetch(data_at);
@@ -235,8 +238,10 @@ impl Table {
     pub fn get(&self, key: &[u8], lead: Lead) -> Result<Option<Cow<'_, [u8]>>> {
         let found = self.find_in(key, lead.data_at);
         // An intact data block that has the key is the right one, whatever led to it.
-        if !matches!(found, Ok(Some(_))) {
-            self.read(lead.index_at)?;
+        if !matches!(found, Ok(Some(_)))
+            && Extent::for_key(&self.read(lead.index_at)?, key) != Some(lead.data_at)
+        {
+            return Err(self.file.corrupt(lead.index_at.offset, "two reads of a block differ"));
         }
         found
     }
