@@ -14,7 +14,7 @@ use crate::sizes::{MIN_MEMORY_LIMIT, Sizes};
 use crate::table::Store;
 use crate::wal::{self, Log, LogReader};
 
-/// A close leaves logs to replay only if they are this small and this few.
+/// A close leaves logs to replay only if together they are this small.
 const KEPT_LOG_BYTES: u64 = 128 << 10;
 /// How often a reader starts again because the writer deleted a file under it.
 const MAX_RACES: usize = 1000;
@@ -94,32 +94,30 @@ fn open_writable(store: Arc<Store>, config: Config) -> Result<Engine> {
 }
 
 fn open_read_only(store: Arc<Store>, config: Config) -> Result<Engine> {
-    let folder = &store.folder.clone();
-    let (manifest, logs) = with_settled_manifest(&store, &config, |manifest| {
-        let logs = open_logs(folder, manifest)?;
-        manifest.version.files().try_for_each(|file| file.take_hold())?;
-        Ok(logs)
-    })?;
+    let (manifest, logs) = take_hold(&store, &config)?;
     let logs = logs?;
-    let engine = Engine::new(config, store, manifest, None);
+    let engine = Engine::new(config, store.clone(), manifest, None);
     engine.replay(logs)?;
     Ok(engine)
 }
 
-/// Reads the manifest and lets `take_hold` open its files, beside a writer that may delete them.
-/// A failure of `take_hold` stands only if the manifest has not changed meanwhile.
-pub(crate) fn with_settled_manifest<T>(
-    store: &Arc<Store>,
+/// Reads the manifest and opens its files, beside a writer that may delete them. A failure to open
+/// one stands only if the manifest has not changed meanwhile.
+pub(crate) fn take_hold<'s>(
+    store: &'s Arc<Store>,
     config: &Config,
-    take_hold: impl Fn(&Manifest) -> Result<T>,
-) -> Result<(Manifest, Result<T>)> {
-    let folder = &store.folder;
+) -> Result<(Manifest, Result<Vec<LogReader<'s>>>)> {
+    let folder = &*store.folder;
+    let open_all = |manifest: &Manifest| {
+        let logs = open_logs(folder, manifest)?;
+        manifest.version.files().try_for_each(|file| file.take_hold()).map(|()| logs)
+    };
     let read = || Manifest::read(store, &config.operators);
     let mut manifest = read().or_else(|error| match folder.list()? {
         Some(listing) if holds_database(folder, &listing)? => Err(error),
         _ => Err(no_database(folder)),
     })?;
-    let mut held = take_hold(&manifest);
+    let mut held = open_all(&manifest);
     for _ in 0..MAX_RACES {
         if held.is_ok() {
             break;
@@ -129,7 +127,7 @@ pub(crate) fn with_settled_manifest<T>(
             break;
         }
         manifest = latest;
-        held = take_hold(&manifest);
+        held = open_all(&manifest);
     }
     Ok((manifest, held))
 }
@@ -173,7 +171,10 @@ impl Engine {
             |log: &LogReader<'_>| RetiredLog { number: log.number, len: log.len, last, open: None };
         writer.logs.retired.extend(logs.iter().map(retired));
         if writer.recovering {
-            log::info!("recovered {} operations after an unclean end", last.0 - version.flushed.0);
+            log::info!(
+                "replayed {} operations from logs that were not closed",
+                last.0 - version.flushed.0
+            );
             writer.seal_all(&self.published);
         } else {
             self.sync.advance(last);

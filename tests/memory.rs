@@ -45,18 +45,18 @@ fn take_turn() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn open(dir: &tempfile::TempDir) -> Result<Db> {
-    Db::options().durability(Durability::Deferred).memory_limit(LIMIT).open(dir)
+fn open(dir: &tempfile::TempDir, limit: usize) -> Result<Db> {
+    Db::options().durability(Durability::Deferred).memory_limit(limit).open(dir)
 }
 
 /// Runs `load` on a new database. Then scans that, opens it again, and reads it by key.
-fn assert_within_limit(what: &str, load: impl FnOnce(&Db) -> Result<u64>) -> Result<()> {
+fn assert_within(limit: usize, what: &str, load: impl FnOnce(&Db) -> Result<u64>) -> Result<()> {
     let (_turn, dir) = (take_turn(), tempfile::tempdir().unwrap());
     let before = HEAP.load(Relaxed);
     PEAK.store(before, Relaxed);
-    let loaded = load(&open(&dir)?)?;
+    let loaded = load(&open(&dir, limit)?)?;
 
-    let (db, mut found) = (open(&dir)?, 0);
+    let (db, mut found) = (open(&dir, limit)?, 0);
     for info in db.keyspaces()? {
         let space = db.raw_view(&info.name)?;
         let mut cursor = space.cursor();
@@ -71,33 +71,41 @@ fn assert_within_limit(what: &str, load: impl FnOnce(&Db) -> Result<u64>) -> Res
     assert_eq!(db.stats()?.background_errors, 0);
     db.close()?;
     let peak = PEAK.load(Relaxed) - before;
-    println!("{what}: the heap peaked at {:.1} MiB of 16", peak as f64 / MIB as f64);
-    assert!(peak <= LIMIT);
+    println!("{what}: the heap peaked at {:.1} MiB of {}", peak as f64 / MIB as f64, limit / MIB);
+    assert!(peak <= limit);
     Ok(())
 }
 
 /// Entries under keys in no order, spread over keyspaces. The values are text, and compress.
 #[derive(Clone, Copy, Debug)]
 struct Load {
+    limit: usize,
     keyspaces: u64,
     key_len: usize,
     value_len: usize,
     compression: Compression,
 }
 
-const PLAIN: Load =
-    Load { keyspaces: 1, key_len: 16, value_len: 500, compression: Compression::Fast };
+const PLAIN: Load = Load {
+    limit: LIMIT,
+    keyspaces: 1,
+    key_len: 16,
+    value_len: 500,
+    compression: Compression::Fast,
+};
 const TINY: Load = Load { key_len: 8, value_len: 4, ..PLAIN };
 const LARGE: Load = Load { value_len: 256 << 10, ..PLAIN };
 const LONG_KEYS: Load = Load { key_len: 2000, value_len: 10, ..PLAIN };
 const SPREAD: Load = Load { keyspaces: 1000, ..PLAIN };
+/// At this limit, several threads share each flush.
+const SHARED: Load = Load { limit: 256 * MIB, keyspaces: 8, value_len: 7 * MIB, ..PLAIN };
 const DENSE: Load = Load { compression: Compression::Dense, ..PLAIN };
 
 impl Load {
     /// Writes `times` the limit from two threads.
     fn assert_within_limit(self, times: f64) -> Result<()> {
-        let count = (times * LIMIT as f64) as u64 / (self.key_len + self.value_len) as u64;
-        assert_within_limit(&format!("{times} times the limit as {self:?}"), |db| {
+        let count = (times * self.limit as f64) as u64 / (self.key_len + self.value_len) as u64;
+        assert_within(self.limit, &format!("{times} times the limit as {self:?}"), |db| {
             let options = KeyspaceOptions::new().compression(self.compression);
             let create = |n: u64| db.keyspace_with(&n.to_string(), options.clone());
             let spaces = (0..self.keyspaces).map(create).collect::<Result<Vec<_>>>()?;
@@ -137,6 +145,11 @@ fn large_values_stay_within_the_limit() -> Result<()> {
 }
 
 #[test]
+fn shared_flushes_stay_within_the_limit() -> Result<()> {
+    SHARED.assert_within_limit(2.0)
+}
+
+#[test]
 fn long_keys_stay_within_the_limit() -> Result<()> {
     LONG_KEYS.assert_within_limit(4.0)
 }
@@ -173,7 +186,7 @@ fn long_run_of_a_thousand_keyspaces_stays_within_the_limit() -> Result<()> {
 #[test]
 fn range_deletes_and_operands_stay_within_the_limit() -> Result<()> {
     const KEYS: u64 = 100_000;
-    assert_within_limit("range deletes and operands", |db| {
+    assert_within(LIMIT, "range deletes and operands", |db| {
         let options = KeyspaceOptions::new().merge_operator(COUNTER);
         let counts: Keyspace<u64> = db.keyspace_with("counts", options)?;
         (0..2 * KEYS).try_for_each(|n| counts.increment(n, 1))?;
@@ -185,7 +198,7 @@ fn range_deletes_and_operands_stay_within_the_limit() -> Result<()> {
 #[test]
 fn a_bulk_load_and_a_backup_stay_within_the_limit() -> Result<()> {
     const KEYS: u64 = 100_000;
-    assert_within_limit("a bulk load and a backup", |db| {
+    assert_within(LIMIT, "a bulk load and a backup", |db| {
         let mut load = db.typed_keyspace::<u64>("numbers")?.bulk_load()?;
         (0..KEYS).try_for_each(|n| load.put(n, format!("{:0700}", n * n)))?;
         load.commit()?;
@@ -196,7 +209,7 @@ fn a_bulk_load_and_a_backup_stay_within_the_limit() -> Result<()> {
 #[test]
 fn a_cursor_allocates_nothing_per_step() -> Result<()> {
     let (_turn, dir) = (take_turn(), tempfile::tempdir().unwrap());
-    let db = open(&dir)?;
+    let db = open(&dir, LIMIT)?;
     let raw = db.keyspace("raw")?;
     PLAIN.write(std::slice::from_ref(&raw), 0..20_000)?;
     let (mut cursor, before) = (raw.cursor(), ALLOCATIONS.get());

@@ -1,15 +1,14 @@
-//! Flush: writes all sealed memtables as tables, and frees them and their logs.
+//! Flush: writes all sealed memtables as tables, and frees them and their logs. A bulk load's
+//! tables join the database by way of one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-use super::Output;
 use super::rewrite::Rewrite;
+use super::{Horizon, Output};
 use crate::catalog::Space;
-use crate::clock::Timestamp;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::manifest::Manifest;
@@ -104,28 +103,6 @@ impl Engine {
         });
         self.writer.0.lock().paused = false;
         ingested
-    }
-}
-
-/// The time up to which expired values may be deleted for good.
-#[derive(Clone, Copy)]
-pub(crate) struct Horizon {
-    pub(super) now: Timestamp,
-    first_operand: Timestamp,
-}
-
-impl Horizon {
-    /// The caller holds the writer's lock, so that no earlier operand is on its way in.
-    pub fn of(engine: &Engine, view: &View) -> Self {
-        let now = engine.clock.now();
-        let operands = view.memtables.iter().map(|memtable| memtable.first_operand());
-        let to_come = if engine.replaying.load(Relaxed) { Timestamp(0) } else { now };
-        Self { now, first_operand: operands.fold(to_come, Ord::min) }
-    }
-
-    /// An unfolded operand still needs the value that was live at its commit.
-    pub fn for_keyspace(self, space: &Space) -> Timestamp {
-        if space.info.merge_operator.is_some() { self.first_operand } else { self.now }
     }
 }
 

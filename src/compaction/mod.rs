@@ -1,6 +1,7 @@
 //! Flush and compaction: the work that moves data into tables and down through the levels.
 
 mod flush;
+mod horizon;
 mod output;
 mod pick;
 mod rewrite;
@@ -10,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-pub(crate) use flush::{Horizon, newest_table, place, write_memtables};
+pub(crate) use flush::{newest_table, place, write_memtables};
+pub(crate) use horizon::Horizon;
 pub(crate) use output::Output;
 pub(crate) use pick::Effort;
 use pick::{Job, Policy};

@@ -8,6 +8,7 @@
 
 mod data_file;
 mod folder;
+mod name;
 mod os;
 
 use std::ffi::OsString;
@@ -19,7 +20,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(crate) use data_file::{DataFile, FileWriter};
-pub(crate) use folder::{Access, Folder, Listing, Name};
+pub(crate) use folder::{Access, Folder, Listing};
+pub(crate) use name::Name;
 pub(crate) use os::OsFileSystem;
 
 pub(crate) trait FileSystem: Send + Sync {
@@ -34,7 +36,8 @@ pub(crate) trait FileSystem: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
-    /// Opens a file for writing too, unless it has another name, whose owner would see the change.
+    /// Opens a file for writing too, unless that is not permitted or it has another name, whose
+    /// owner would see the change.
     fn reopen(&self, path: &Path) -> io::Result<Option<Arc<dyn File>>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()>;

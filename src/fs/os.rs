@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
 use std::ops::Range;
+#[cfg(unix)]
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -53,8 +55,11 @@ impl FileSystem for OsFileSystem {
     fn reopen(&self, path: &Path) -> io::Result<Option<Arc<dyn File>>> {
         // Windows does not say how many names a file has.
         #[cfg(unix)]
-        if std::os::unix::fs::MetadataExt::nlink(&fs::metadata(path)?) == 1 {
-            return Ok(Some(Arc::new(OpenOptions::new().read(true).write(true).open(path)?)));
+        if fs::symlink_metadata(path).map(|it| it.is_file() && MetadataExt::nlink(&it) == 1)? {
+            return match OpenOptions::new().read(true).write(true).open(path) {
+                Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+                opened => Ok(Some(Arc::new(opened?))),
+            };
         }
         let _ = path;
         Ok(None)

@@ -1,6 +1,6 @@
 //! Room to encode a key without allocating.
 //!
-//! Not a `SmallVec`, whose appends are out of line: with one, a tuple key took three times as long.
+//! Not a `SmallVec`, whose appends are out of line and make a tuple key three times slower.
 
 use std::fmt::{self, Debug};
 use std::ops::Deref;

@@ -8,7 +8,7 @@ use crate::engine::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fs::Name;
 use crate::manifest::Manifest;
-use crate::recovery::{new_store, open_logs, with_settled_manifest};
+use crate::recovery::{new_store, open_logs, take_hold};
 use crate::table::{Store, Table};
 use crate::version::tables;
 use crate::wal::{self, LogReader};
@@ -32,11 +32,7 @@ impl Damage {
 pub(crate) fn verify(dir: &Path, config: Config) -> Result<Vec<Error>> {
     let config = Config { read_only: true, ..config };
     let (store, mut damage) = (new_store(dir, &config)?, Damage::default());
-    let held = with_settled_manifest(&store, &config, |manifest| {
-        manifest.version.files().try_for_each(|file| file.take_hold())?;
-        open_logs(&store.folder, manifest)
-    });
-    match held {
+    match take_hold(&store, &config) {
         Ok((manifest, logs)) => {
             let Manifest { version, sealed, logs: numbers, .. } = &manifest;
             let replayed = logs

@@ -41,7 +41,7 @@ pub(crate) struct Memtable {
 }
 
 impl Memtable {
-    /// False for the stand-in of a database that is only being read.
+    /// False for the stand-in that is there until the first write after an open or a full flush.
     #[inline(always)]
     pub fn has_capacity(&self) -> bool {
         !self.filter.is_empty()

@@ -65,6 +65,10 @@ impl Log {
 
     /// Goes on with a log that is durable, and has only zeros after the operation `last`.
     pub fn resume(folder: &Folder, log: &LogReader<'_>, last: Seq) -> Result<Option<Self>> {
+        // An empty one has yet to restate the keyspaces.
+        if log.offset == FILE_HEADER_LEN {
+            return Ok(None);
+        }
         let (number, path) = (log.number, folder.path(Name::Log(log.number)));
         let file = folder.fs.reopen(&path).context("open", &path)?;
         Ok(file.map(|file| Self::new(LogFile { number, file }, log.len, log.offset, last)))

@@ -181,14 +181,18 @@ fn keyspaces_cost_no_thread_or_descriptor_and_a_close_leaves_none() -> Outcome {
     await_kill()
 }
 
+#[cfg(unix)]
 #[test]
-fn a_closed_database_and_its_hard_linked_copy_stay_apart() -> Outcome {
-    let (dir, copy) = (tempdir()?, tempdir()?);
-    Db::open(&dir)?.keyspace("raw")?.put("both", "")?;
-    for (path, _) in files(&dir, "") {
-        std::fs::hard_link(&path, copy.path().join(path.file_name().unwrap()))?;
+fn a_closed_database_and_its_linked_copy_stay_apart() -> Outcome {
+    for hard in [true, false] {
+        let (dir, copy) = (tempdir()?, tempdir()?);
+        Db::open(&dir)?.keyspace("raw")?.put("both", "")?;
+        let link = if hard { std::fs::hard_link } else { std::os::unix::fs::symlink };
+        for (path, _) in files(&dir, "") {
+            link(path.clone(), copy.path().join(path.file_name().unwrap()))?;
+        }
+        Db::open(&copy)?.keyspace("raw")?.put("copy", "")?;
+        assert_eq!(all(Db::open(&dir)?.keyspace("raw")?.iter().keys()), ["both"]);
     }
-    Db::open(&dir)?.keyspace("raw")?.put("original", "")?;
-    assert_eq!(all(Db::open(&copy)?.keyspace("raw")?.iter().keys()), ["both"]);
     Ok(())
 }

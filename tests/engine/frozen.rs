@@ -1,6 +1,6 @@
 //! Databases that are checked in as files, which every later release must read whole.
 //!
-//! [`write`] is what made the larger. After a change of format that needs no compatibility, run:
+//! [`write`] is what made the larger. Before a format is released, its fixtures are made with:
 //! `REWRITE_FIXTURE=1 cargo test --test engine database_anew -- --ignored`
 
 use std::fs;

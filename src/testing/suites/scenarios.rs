@@ -392,6 +392,25 @@ fn a_retention_deletes_no_table_while_a_power_cut_could_undo_it() {
 }
 
 #[test]
+fn a_failed_flush_among_several_threads_leaves_no_file_and_loses_nothing() {
+    let fails = |&after: &usize| {
+        let (disk, mut options) = (Disk::default(), deferred());
+        options.config.fs = Arc::new(disk.clone());
+        let db = options.open(DIR).unwrap();
+        let spaces = ["a", "b", "c", "d", "e"].map(|name| db.keyspace(name).unwrap());
+        spaces.iter().for_each(|space| space.put("key", space.name()).unwrap());
+        disk.0.lock().fault = Some(Fault { only: Some(Call::Write), after, ..Fault::ONCE });
+        let failed = db.flush().is_err();
+        assert!(files(&disk.image(), "tmp").is_empty());
+        let db = Site::from(disk.image()).db;
+        let found = |name| db.raw_view(name).unwrap().get("key").unwrap().unwrap();
+        assert!(spaces.iter().all(|space| found(space.name()) == space.name()));
+        failed
+    };
+    assert!((0..).take_while(fails).count() >= 5);
+}
+
+#[test]
 fn a_repair_that_fails_leaves_no_half_made_database() {
     let site = Site::new(Db::options());
     site.put(0..50).and_then(|()| site.db.close()).unwrap();
