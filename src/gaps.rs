@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use crate::clock::Timestamp;
 use crate::number::Seq;
-use crate::order::{KeyRange, containing};
+use crate::order::{KeyRange, compare, containing};
 
 const MAX_GAPS: usize = 64;
 
@@ -53,8 +53,10 @@ impl Gaps {
     /// Records a gap, joined with those that it touches. The oldest makes room if need be.
     pub fn add(&self, mut gap: Gap) {
         let mut sorted = Vec::clone(&self.sorted.load());
-        let first = sorted.partition_point(|other| other.range.end < gap.range.start);
-        let after = sorted.partition_point(|other| other.range.start <= gap.range.end);
+        let first =
+            sorted.partition_point(|other| compare(&other.range.end, &gap.range.start).is_lt());
+        let after =
+            sorted.partition_point(|other| compare(&other.range.start, &gap.range.end).is_le());
         let joined = sorted[first..after].iter().map(|other| &other.range).chain([&gap.range]);
         gap.range = KeyRange::hull(joined).expect("the new gap is among them");
         for Gap { since, .. } in &sorted[first..after] {

@@ -5,6 +5,7 @@ use std::ops::Bound;
 
 use bytes::Bytes;
 
+use self::Direction::Forward;
 use crate::encoding::{Decoder, Encode};
 
 /// The most bytes that a key may have once it is encoded: 64 KiB.
@@ -45,6 +46,12 @@ impl Direction {
     pub fn nearer<T: AsRef<[u8]>>(self, a: T, b: T) -> T {
         if compare(a.as_ref(), b.as_ref()) == self.ahead() { b } else { a }
     }
+
+    /// The edge that a scan crosses last.
+    #[inline]
+    pub fn farther<T: AsRef<[u8]>>(self, a: T, b: T) -> T {
+        if compare(a.as_ref(), b.as_ref()) == self.ahead() { a } else { b }
+    }
 }
 
 /// A key's first eight bytes as a number, padded with zeros. Unequal heads order their keys.
@@ -58,7 +65,8 @@ pub(crate) fn head(key: &[u8]) -> u64 {
     }
 }
 
-/// The same as `a.cmp(b)`, a word at a time and without a call.
+/// The same as `a.cmp(b)`, a word at a time and without a call. That matters most for the empty
+/// key, whose pointer dangles: an AVX-512 `memcmp` can take 100 ns over its masked load from there.
 #[inline(always)]
 pub(crate) fn compare(mut a: &[u8], mut b: &[u8]) -> Ordering {
     while let (Some((x, a_rest)), Some((y, b_rest))) =
@@ -139,7 +147,7 @@ impl KeyRange {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.start >= self.end
+        compare(&self.start, &self.end).is_ge()
     }
 
     #[inline]
@@ -148,14 +156,15 @@ impl KeyRange {
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
-        let start = (&self.start).max(&other.start).clone();
-        Self { start, end: (&self.end).min(&other.end).clone() }
+        let start = Forward.farther(&self.start, &other.start).clone();
+        Self { start, end: Forward.nearer(&self.end, &other.end).clone() }
     }
 
     /// The smallest range that holds all of `ranges`, if there are any.
     pub fn hull<'a>(ranges: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
         let edges = ranges.into_iter().map(|range| (&range.start, &range.end));
-        let (start, end) = edges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+        let (start, end) =
+            edges.reduce(|a, b| (Forward.nearer(a.0, b.0), Forward.farther(a.1, b.1)))?;
         Some(Self { start: start.clone(), end: end.clone() })
     }
 
@@ -175,12 +184,12 @@ impl KeyRange {
 
     /// The edge at which a scan in `direction` comes in.
     pub fn entrance(&self, direction: Direction) -> &Bytes {
-        if direction == Direction::Forward { &self.start } else { &self.end }
+        if direction == Forward { &self.start } else { &self.end }
     }
 
     /// The edge at which a scan in `direction` goes out.
     pub fn exit(&self, direction: Direction) -> &Bytes {
-        if direction == Direction::Forward { &self.end } else { &self.start }
+        if direction == Forward { &self.end } else { &self.start }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -215,7 +224,7 @@ pub(crate) fn containing_or_next<'a, T>(
 ) -> Option<&'a T> {
     let edge = |item: &T| compare(range(item).exit(direction), key).is_le();
     let (behind, rest) = items.split_at(items.partition_point(edge));
-    if direction == Direction::Forward { rest.first() } else { behind.last() }
+    if direction == Forward { rest.first() } else { behind.last() }
 }
 
 #[cfg(test)]

@@ -129,7 +129,7 @@ impl<'a> Scan<'a> {
     #[inline(never)]
     pub fn seek(&mut self, target: &[u8], direction: Direction) -> Result<()> {
         let KeyRange { start, end } = self.bounds;
-        let target = if direction == Forward { target.max(start) } else { target.min(end) };
+        let target = direction.farther(target, self.bounds.entrance(direction));
         self.bounded = if direction == Forward { !is_end(end) } else { !start.is_empty() };
         self.position = Position::Past(direction);
         self.stretch.clear();

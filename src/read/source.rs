@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::error::Result;
 use crate::memtable::{MemtableCursor, RangeTombstones};
 use crate::number::Seq;
-use crate::order::{Direction, KeyRange, containing_or_next};
+use crate::order::{Direction, KeyRange, compare, containing_or_next};
 use crate::table::{Table, TableCursor};
 use crate::version::Run;
 
@@ -45,7 +45,7 @@ impl<'a> Source<'a> {
             }
             Self::Run { run, at, cursor } => {
                 *at = run.rank(target).wrapping_sub(1);
-                let passed = |table: &Arc<Table>| table.span().end <= *target;
+                let passed = |table: &Arc<Table>| compare(&table.span().end, target).is_le();
                 if direction == Direction::Forward && run.tables.get(*at).is_none_or(passed) {
                     *at = at.wrapping_add(1);
                 }
