@@ -25,7 +25,7 @@ use crate::number::{KeyspaceId, Seq};
 use crate::ops::{Code, Footprint, Op};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-/// What a range tombstone counts as. It takes about a quarter of this here, but it stays on the heap
+/// What a range tombstone counts as. It takes under a quarter of this here, but it stays on the heap
 /// after its flush, so the top level's runs together must not hold too many.
 const RANGE_BYTES: usize = 4096;
 

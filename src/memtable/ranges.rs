@@ -11,8 +11,8 @@ use bytes::Bytes;
 use crate::number::Seq;
 use crate::order::{Direction, KeyRange, compare, containing, containing_or_next};
 
-/// Keys that a tombstone deleted, and that tombstone's sequence number.
-pub(crate) type Fragment = (KeyRange, Seq);
+/// Keys that a tombstone deleted, and that tombstone's sequence number. Blocks share the ranges.
+pub(crate) type Fragment = (Arc<KeyRange>, Seq);
 
 /// Oldest first.
 #[derive(Clone, Default)]
@@ -30,7 +30,7 @@ struct Block {
 
 impl RangeTombstones {
     pub fn add(&mut self, range: KeyRange, seq: Seq) {
-        let fragments = Box::new([(range, seq)]);
+        let fragments = Box::new([(Arc::new(range), seq)]);
         let mut block = Block { count: 1, oldest: seq, newest: seq, fragments, halves: Vec::new() };
         while let Some(older) = self.0.pop_if(|older| older.count == block.count) {
             block = Block {
@@ -64,7 +64,7 @@ impl RangeTombstones {
     /// Adds all that is deleted as of `seq` to `ranges`.
     pub fn collect(&self, seq: Seq, ranges: &mut Vec<KeyRange>) {
         visible(&self.0, seq, &mut |fragments| {
-            ranges.extend(fragments.iter().map(|(range, _)| range.clone()));
+            ranges.extend(fragments.iter().map(|(range, _)| KeyRange::clone(range)));
             None::<()>
         });
     }
@@ -89,12 +89,14 @@ fn overlay(older: &[Fragment], newer: &[Fragment]) -> Box<[Fragment]> {
     let mut hidden_to: Option<&Bytes> = None;
     for (range, seq) in older {
         loop {
-            let start =
-                hidden_to.filter(|end| compare(end, &range.start).is_gt()).unwrap_or(&range.start);
+            let cut = hidden_to.filter(|end| compare(end, &range.start).is_gt());
             let over = newer.next_if(|(over, _)| compare(&over.start, &range.end).is_lt());
+            let start = cut.unwrap_or(&range.start);
             let end = over.map_or(&range.end, |(over, _)| &over.start);
-            if compare(start, end).is_lt() {
-                merged.push((KeyRange { start: start.clone(), end: end.clone() }, *seq));
+            if cut.is_none() && over.is_none() {
+                merged.push((range.clone(), *seq));
+            } else if compare(start, end).is_lt() {
+                merged.push((Arc::new(KeyRange { start: start.clone(), end: end.clone() }), *seq));
             }
             let Some(over) = over else { break };
             merged.push(over.clone());

@@ -110,7 +110,7 @@ impl<'a> Source<'a> {
             Self::Memtable { ranges, snapshot, .. } => Ok(ranges
                 .as_ref()
                 .and_then(|all| all.covering(key, *snapshot))
-                .map(|(range, _)| range)),
+                .map(|(range, _)| &**range)),
             Self::Run { run, .. } => run.find(key).map_or(Ok(None), |table| table.covering(key)),
         }
     }
