@@ -216,11 +216,11 @@ impl Table {
         let index_at = Extent::of_index_block(meta, partition);
         if likely {
             self.prefetch(index_at);
-            self.prefetch_data(meta, partition);
         }
         if !self.may_contain(line_at, hash)? {
             return Ok(None);
         }
+        self.prefetch_data(meta, partition);
         let sealed = self.file.read_raw(index_at.offset, index_at.len)?;
         let index = &sealed[..sealed.len().saturating_sub(CHECKSUM_LEN)];
         match Extent::for_key(index, key).filter(|at| at.offset < meta.partitions[0].filter.into())
