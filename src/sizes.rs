@@ -29,7 +29,7 @@ impl Sizes {
         let share = |part: usize, min: usize, max: usize| (memory_limit / part).clamp(min, max);
         Self {
             memory_limit,
-            memtable: share(16, 4 * KIB, 8 * MIB),
+            memtable: share(16, 4 * KIB, 4 * MIB),
             log: share(4, 16 * KIB, 32 * MIB).next_multiple_of(16 * KIB) as u64,
             table: share(4, 16 * KIB, 32 * MIB) as u64,
             table_index: share(64, 4 * KIB, 4 * MIB),
