@@ -12,6 +12,7 @@ pub(crate) const MIN_MEMORY_LIMIT: usize = 64 * KIB;
 pub(crate) struct Sizes {
     pub memory_limit: usize,
     /// One memtable. Small ones stay in the processor's cache, and take inserts much faster.
+    /// But a seek visits every memtable, and so takes longer the more there are.
     pub memtable: usize,
     pub log: u64,
     pub table: u64,
