@@ -25,13 +25,16 @@ const MAX_CHUNK: usize = 4096;
 pub struct Iter<K = Raw> {
     /// `None` once it has ended.
     walk: Option<Result<Walk>>,
+    /// A copy of each end's stretch, made at its first entry. Its entries are slices of that.
+    stretches: [Bytes; 2],
     chunks: Chunks,
     key: PhantomData<fn() -> K>,
 }
 
 impl<K: KeyType> Iter<K> {
     pub(crate) fn new(walk: Result<Walk>) -> Self {
-        Self { walk: Some(walk), chunks: Chunks::default(), key: PhantomData }
+        let (stretches, chunks) = Default::default();
+        Self { walk: Some(walk), stretches, chunks, key: PhantomData }
     }
 
     /// The keys alone. No value is decoded, and no large value is fetched.
@@ -66,11 +69,18 @@ impl<K: KeyType> Iter<K> {
         let forward = direction == Direction::Forward;
         let (this, other) = if forward { (End::Front, End::Back) } else { (End::Back, End::Front) };
         walk.go(this, None, direction)?;
-        let Some((key, value)) = walk.scan(this).and_then(|scan| scan.entry()) else {
-            return Ok(None);
-        };
+        let Some(scan) = walk.scan(this) else { return Ok(None) };
+        let Some((key, value)) = scan.entry() else { return Ok(None) };
         if walk.scan(other).and_then(|scan| scan.key()) == Some(key) {
             return Ok(None);
+        }
+        if let Some((bytes, start)) = scan.place_in_stretch() {
+            let (copy, middle) = (&mut self.stretches[this as usize], start + key.len());
+            if start == 0 {
+                *copy = Bytes::copy_from_slice(bytes);
+            }
+            let key = K::from_encoded(key, |_| copy.slice(start..middle))?;
+            return Ok(Some((key, copy.slice(middle..middle + value.len()))));
         }
         let key = K::from_encoded(key, |key| self.chunks.copy(key, value.len()))?;
         Ok(Some((key, self.chunks.copy(value, 0))))

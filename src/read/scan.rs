@@ -112,6 +112,12 @@ impl<'a> Scan<'a> {
         self.stretch.entry().or_else(|| self.single_entry())
     }
 
+    /// See [`Stretch::place`]. `None` if the entry was decoded alone.
+    #[inline(always)]
+    pub fn place_in_stretch(&self) -> Option<(&[u8], usize)> {
+        self.stretch.place()
+    }
+
     fn single_entry(&self) -> Option<(&[u8], &[u8])> {
         let key = self.key()?;
         Some((key, if self.buffered { &self.buffer } else { self.merger.current()?.1.body }))

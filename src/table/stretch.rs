@@ -33,6 +33,12 @@ impl Stretch {
         Some((&self.bytes[item.key..item.value], &self.bytes[item.value..item.end]))
     }
 
+    /// The bytes of all entries, and where the current one's key starts in them. Its value follows.
+    #[inline(always)]
+    pub fn place(&self) -> Option<(&[u8], usize)> {
+        Some((&self.bytes[..self.items.last()?.end], self.items.get(self.at)?.key))
+    }
+
     /// `None` if there is no entry.
     pub fn expiry(&self) -> Option<Option<Timestamp>> {
         self.items.get(self.at).map(|item| item.expiry)

@@ -1,6 +1,6 @@
 //! Scans at the edges of the key order, and past what has been deleted.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Bound, RangeBounds};
 
 use firndb::{Db, Keyspace};
@@ -64,6 +64,29 @@ fn the_two_ends_of_a_range_meet_and_do_not_cross() -> Outcome {
         }
         Ok(())
     })
+}
+
+#[test]
+fn entries_from_both_ends_outlive_their_iterator() -> Outcome {
+    let ((_dir, db), mut rng) = (fresh(deferred(16 * MIB))?, fastrand::Rng::with_seed(2));
+    let raw = db.keyspace("raw")?;
+    let entry = |n: usize| (n.to_string().repeat(n % 3), n.to_string().repeat(n % 40));
+    let expected = BTreeMap::from_iter((0..3000).map(entry));
+    expected.iter().try_for_each(|(key, value)| raw.put(key, value))?;
+    db.compact()?;
+
+    let (mut iter, mut front, mut back) = (raw.iter(), Vec::new(), Vec::new());
+    for _ in 0..expected.len() {
+        match rng.bool() {
+            true => front.push(iter.next().unwrap()?),
+            false => back.push(iter.next_back().unwrap()?),
+        }
+    }
+    drop(iter);
+    front.extend(back.into_iter().rev());
+    let expected = expected.into_iter().map(|(key, value)| (key.into(), value.into()));
+    assert_eq!(front, Vec::from_iter(expected));
+    Ok(())
 }
 
 /// The cost of a search is taken as the bytes that it reads from unmapped files.
