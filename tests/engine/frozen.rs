@@ -1,7 +1,7 @@
 //! Databases that are checked in as files, which every later release must read whole.
 //!
-//! [`write`] is what made the larger. Before a format is released, its fixtures are made with:
-//! `REWRITE_FIXTURE=1 cargo test --test engine database_anew -- --ignored`
+//! [`write`] is what made the larger. A new format's fixtures go in a new folder, with:
+//! `WRITE_FIXTURE=1 cargo test --test engine database_anew -- --ignored`
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -189,7 +189,7 @@ fn the_frozen_database_that_was_closed_goes_on() -> Outcome {
     Ok(())
 }
 
-/// With `REWRITE_FIXTURE=1`, this also replaces the checked-in files. A released format's must stay.
+/// With `WRITE_FIXTURE=1`, this also stores the fixtures, unless there are some already.
 #[test]
 #[ignore = "depends on being quicker than background work"]
 fn write_the_frozen_database_anew() -> Outcome {
@@ -200,7 +200,7 @@ fn write_the_frozen_database_anew() -> Outcome {
     let counts = ["-L0.table", "-L6.table", ".wal"].map(|suffix| files(&frozen, suffix).len());
     assert!(matches!(counts, [5, 1, 2 | 3]), "{counts:?}");
     assert_whole(&with_concat().read_only(true).open(&frozen)?)?;
-    if std::env::var_os("REWRITE_FIXTURE").is_none() {
+    if std::env::var_os("WRITE_FIXTURE").is_none() {
         return Ok(());
     }
 
@@ -208,7 +208,7 @@ fn write_the_frozen_database_anew() -> Outcome {
     Db::open(&closed)?.keyspace("notes")?.put("first", "")?;
     for (from, to) in [(frozen, fixture("killed")), (closed, fixture("closed"))] {
         fs::create_dir_all(&to)?;
-        files(&to, "").iter().try_for_each(|(path, _)| fs::remove_file(path))?;
+        assert!(files(&to, "").is_empty(), "a released format's fixture must stay");
         for (path, _) in files(&from, "").iter().filter(|(path, _)| !path.ends_with("firndb.lock"))
         {
             fs::copy(path, to.join(path.file_name().unwrap()))?;
