@@ -1,4 +1,4 @@
-//! Sorted keys that part a range into stretches, and the search for the stretch that holds a key.
+//! Sorted keys that divide a range into parts, and the search for the part that holds a key.
 
 use std::cmp::Ordering;
 

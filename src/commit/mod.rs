@@ -103,7 +103,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Records a stretch of dead entries that a reader met, unless that would mean waiting.
+    /// Records a series of dead entries that a reader met, unless that would mean waiting.
     #[cold]
     pub fn note_skipped(&self, space: KeyspaceId, skipped: Skipped) {
         if let Some(writer) = self.writer.0.try_lock().filter(|writer| !writer.paused) {

@@ -159,7 +159,7 @@ pub(crate) fn newest_table(runs: &[Arc<Run>]) -> Option<&Arc<Table>> {
     tables(runs).max_by_key(|table| table.id())
 }
 
-/// The edges of the free stretches between existing tables that take many of the new entries. What
+/// The edges of the free ranges between existing tables that take many of the new entries. What
 /// falls there overlaps nothing, even if the same flush updates old keys.
 fn fences(inputs: &Stack<'_>, beneath: &[Arc<Run>]) -> Result<Vec<Bytes>> {
     let (all, mut merger) = (KeyRange::all(), Merger::new(inputs));

@@ -32,7 +32,7 @@ const RANGE_BYTES: usize = 4096;
 /// The relaxed atomics here are ordered by the publication of the commit that set them.
 pub(crate) struct Memtable {
     skiplist: Skiplist,
-    /// A Bloom filter with one word for each key.
+    /// A Bloom filter in which each key touches one word.
     filter: Box<[AtomicU64]>,
     ranges: OnceLock<ArcSwap<BTreeMap<KeyspaceId, Arc<RangeTombstones>>>>,
     range_bytes: AtomicU64,
@@ -48,6 +48,7 @@ impl Memtable {
     }
 
     /// The newest version of `key` at or below `seq`. Range tombstones are not considered.
+    /// Only for a memtable that [has capacity](Self::has_capacity).
     #[inline]
     pub fn get(&self, space: KeyspaceId, key: &[u8], hash: KeyHash, seq: Seq) -> Option<Node<'_>> {
         let (word, bits) = self.filter_slot(space, hash);

@@ -15,14 +15,14 @@ const WORTH_A_GAP: usize = 8;
 /// The most dead entries that are surveyed in one hold of the writer's lock.
 const SURVEY_LIMIT: usize = 1 << 16;
 
-/// A long stretch of dead entries that a scan has passed.
+/// A long series of dead entries that a scan has passed.
 pub(crate) struct Skipped {
     gap: Gap,
     direction: Direction,
 }
 
 impl Skipped {
-    /// Records as a gap what is still dead of the stretch. The caller holds the writer's lock, and
+    /// Records as a gap what is still dead of the series. The caller holds the writer's lock, and
     /// `latest` shows every commit.
     pub fn record(self, latest: Stack<'_>, now: Timestamp) -> Result<()> {
         let Self { mut gap, direction } = self;

@@ -23,7 +23,7 @@ const MASKS: [u64; 0x80] = {
     masks
 };
 
-/// A block's bytes, which may be malformed: every method then returns `None`.
+/// A block's bytes, which may be malformed: a method then gives `None` or nonsense, and never panics.
 #[derive(Clone, Copy)]
 pub(super) struct Block<'a> {
     bytes: &'a [u8],

@@ -17,7 +17,8 @@ const MAGIC: [u8; 8] = *b"firn-sst";
 /// The meta block's length, the salt, the format version, the magic and a checksum.
 const FOOTER_LEN: usize = 28;
 
-/// Where a partition's data blocks, filter and index block start. Each ends where the next partition's starts.
+/// Where a partition's data blocks, filter and index block start. Each ends where the next
+/// partition's starts.
 #[derive(Clone, Copy)]
 pub(super) struct Partition {
     pub data: u32,

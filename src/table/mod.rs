@@ -5,7 +5,8 @@
 //!
 //! The entries are in data blocks of a few hundred bytes. A *partition* is up to 32 of them, with an
 //! index block and a filter. Only the list of partitions is kept on the heap. All else is read from
-//! the file each time, and checked whenever an answer rests on it, so there is no cache to size or to go bad.
+//! the file each time, and checked whenever an answer rests on it, so there is no cache to size or
+//! to go bad.
 
 mod block;
 mod builder;
