@@ -116,7 +116,7 @@ impl Chunks {
 impl<K: KeyType> Iterator for Iter<K> {
     type Item = Result<(K::Owned, Bytes)>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.advance(Direction::Forward)
     }
@@ -127,7 +127,7 @@ impl<K: KeyType> Iterator for Iter<K> {
 }
 
 impl<K: KeyType> DoubleEndedIterator for Iter<K> {
-    #[inline]
+    #[inline(always)]
     fn next_back(&mut self) -> Option<Self::Item> {
         self.advance(Direction::Backward)
     }

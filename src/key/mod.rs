@@ -109,7 +109,7 @@ impl KeyType for Raw {
         "raw".into()
     }
 
-    #[inline]
+    #[inline(always)]
     fn from_encoded(bytes: &[u8], own: impl FnOnce(&[u8]) -> Bytes) -> Result<Bytes> {
         Ok(own(bytes))
     }
