@@ -21,12 +21,12 @@ pub(crate) fn prefetch<T>(item: *const T) {
     let _ = item;
 }
 
-/// Starts loading `bytes`, or their first kibibyte.
+/// Starts loading `bytes`, or their first 16 KiB.
 #[inline]
 pub(crate) fn prefetch_all(bytes: &[u8]) {
     let (start, last) = (bytes.as_ptr(), bytes.len().saturating_sub(1));
     let mut at = 0;
-    while at < last.min(1024) {
+    while at < last.min(16 << 10) {
         prefetch(start.wrapping_add(at));
         prefetch(start.wrapping_add(at + CACHE_LINE));
         at += 2 * CACHE_LINE;
