@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::{File, Folder, Map, Name};
+use crate::cpu;
 use crate::encoding::{CHECKSUM_LEN, Place};
 use crate::error::{Error, Result};
 use crate::number::FileNumber;
@@ -92,6 +93,12 @@ impl DataFile {
             Handle::Mapped(map) => map.bytes.get(usize::try_from(offset).ok()?..)?.get(..len),
             _ => None,
         }
+    }
+
+    /// Starts loading a part into the processor's cache, if the file is mapped.
+    #[inline]
+    pub fn prefetch(&self, offset: u64, len: usize) {
+        self.peek(offset, len).inspect(|bytes| cpu::prefetch_all(bytes));
     }
 
     /// A part's bytes, unchecked.

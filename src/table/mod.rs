@@ -196,7 +196,7 @@ impl Table {
 
     #[inline]
     fn prefetch(&self, at: Extent) {
-        self.file.peek(at.offset, at.len).inspect(|bytes| cpu::prefetch_all(bytes));
+        self.file.prefetch(at.offset, at.len);
     }
 
     /// Touches the middle of a partition's data blocks before it is known which of them is wanted.

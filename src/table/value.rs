@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{Symbols, Table};
-use crate::cpu;
 use crate::encoding::{Decoder, Encode};
 use crate::entry::{Codec, Entry};
 use crate::error::{Error, Result};
@@ -67,7 +66,7 @@ impl BlobPointer {
 
     pub fn read(self, file: &DataFile) -> Result<Cow<'_, [u8]>> {
         file.fetch(self.offset..self.offset + self.len as u64);
-        file.peek(self.offset, self.len).inspect(|bytes| cpu::prefetch_all(bytes));
+        file.prefetch(self.offset, self.len);
         file.read(self.offset, self.len)
     }
 }
