@@ -48,72 +48,47 @@
 //! | `openraft` | the `raft` module: log storage and a state machine for openraft |
 //! | `cli` | the `firndb` command-line tool |
 
-mod background;
-mod batch;
-mod catalog;
-mod clock;
+mod api;
 mod commit;
 mod compaction;
-mod cpu;
-mod db;
-mod encoding;
 mod engine;
-mod entry;
+mod env;
 mod error;
-mod fences;
-mod fs;
-mod gaps;
-mod group_sync;
-mod hash;
-mod iter;
+mod format;
 mod key;
-mod keyspace;
 mod maintenance;
-mod manifest;
 mod memtable;
-mod moment;
-mod number;
-mod operator;
-mod ops;
-mod options;
-mod order;
-mod parallel;
 #[cfg(feature = "openraft")]
 pub mod raft;
 mod read;
-mod recovery;
 pub mod shorturl;
-mod sizes;
-mod snapshot;
-mod sync;
 mod table;
 #[cfg(any(test, fuzzing))]
 pub mod testing;
-mod transaction;
 mod uid;
 mod version;
 mod wal;
 
-pub use batch::Batch;
+pub use api::batch::Batch;
+pub use api::db::Db;
+pub use api::iter::{Cursor, Iter, Keys};
+pub use api::keyspace::{BulkLoad, Expiry, Keyspace, KeyspaceOptions};
+pub use api::options::Options;
+pub use api::snapshot::Snapshot;
+pub use api::transaction::Transaction;
 pub use bytes::Bytes;
-pub use catalog::{Compression, KeyspaceInfo};
-pub use clock::{Clock, ManualClock, SystemClock};
-pub use db::Db;
 pub use engine::Durability;
-pub use entry::MAX_VALUE_LEN;
+pub use env::clock::{Clock, ManualClock, SystemClock};
 pub use error::{Error, ErrorKind, Result};
-pub use iter::{Cursor, Iter, Keys};
+pub use format::entry::MAX_VALUE_LEN;
+pub use format::operator::COUNTER;
+pub use key::order::MAX_KEY_LEN;
 pub use key::{AsKey, AsPrefix, Key, KeyBounds, KeyBuf, KeyType, Raw};
-pub use keyspace::{BulkLoad, Expiry, Keyspace, KeyspaceOptions};
 pub use maintenance::{KeyspaceStats, LevelStats, RepairReport, Stats, SuspectRange};
-pub use operator::COUNTER;
-pub use options::Options;
-pub use order::MAX_KEY_LEN;
-pub use snapshot::Snapshot;
-pub use transaction::Transaction;
 pub use uid::{
     BusinessId, Epoch, Uid32, Uid32Generator, Uid62, Uid62Generator, Uid64, Uid64Generator,
 };
+pub use version::catalog::{Compression, KeyspaceInfo};
 
 /// Compiles the Rust in the manual.
 #[cfg(doctest)]

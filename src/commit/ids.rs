@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use super::Halt;
 use super::room::Obstacle;
-use crate::clock::Timestamp;
 use crate::engine::{Durability, Engine};
+use crate::env::clock::Timestamp;
 use crate::error::{Error, Result};
-use crate::manifest::Manifest;
-use crate::number::{KeyspaceId, Tick};
-use crate::ops::Ops;
+use crate::format::number::{KeyspaceId, Tick};
+use crate::format::ops::Ops;
 use crate::uid::{BusinessId, Epoch, Uid64};
+use crate::version::manifest::Manifest;
 
 const TICKS_PER_MS: u64 = 4096;
 /// A new ceiling is this far ahead of the clock, and so are the first IDs after a crash.

@@ -10,10 +10,10 @@ use std::time::Duration;
 use room::Obstacle;
 
 use crate::engine::{Durability, Engine, Writer};
-use crate::entry::{Entry, Kind};
 use crate::error::{Error, Result};
-use crate::number::{KeyspaceId, Seq};
-use crate::ops::{self, Code, Ops};
+use crate::format::entry::{Entry, Kind};
+use crate::format::number::{KeyspaceId, Seq};
+use crate::format::ops::{self, Code, Ops};
 use crate::read::{Skipped, Stack};
 
 /// Why a commit's decision was not made.

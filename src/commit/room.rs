@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use crate::compaction::Effort;
 use crate::engine::{Engine, Writer};
+use crate::env::fs::Name;
 use crate::error::Result;
-use crate::fs::Name;
-use crate::manifest::Manifest;
-use crate::ops::Ops;
+use crate::format::ops::Ops;
+use crate::version::manifest::Manifest;
 use crate::wal::Log;
 
 /// Writers are slowed once for each this many bytes, by up to the longest delay.

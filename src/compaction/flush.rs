@@ -8,15 +8,15 @@ use bytes::Bytes;
 
 use super::rewrite::Rewrite;
 use super::{Horizon, Output};
-use crate::catalog::Space;
 use crate::engine::Engine;
+use crate::env::parallel;
 use crate::error::Result;
-use crate::manifest::Manifest;
-use crate::number::{KeyspaceId, Level, Seq};
-use crate::order::{Direction, KeyRange};
-use crate::parallel;
+use crate::format::number::{KeyspaceId, Level, Seq};
+use crate::key::order::{Direction, KeyRange};
 use crate::read::{Merger, Stack, View};
 use crate::table::{Draft, LONG_VALUE, Store, Table};
+use crate::version::catalog::Space;
+use crate::version::manifest::Manifest;
 use crate::version::{Run, Version, overlapping, tables};
 
 /// Entries between existing tables get tables of their own once they have this many bytes.

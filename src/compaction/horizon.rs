@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::catalog::Space;
-use crate::clock::Timestamp;
 use crate::engine::Engine;
+use crate::env::clock::Timestamp;
 use crate::read::View;
+use crate::version::catalog::Space;
 
 /// The time up to which expired values may be deleted for good.
 #[derive(Clone, Copy)]

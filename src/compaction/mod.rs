@@ -18,16 +18,16 @@ pub(crate) use pick::Effort;
 use pick::{Job, Policy};
 use rewrite::Rewrite;
 
-use crate::catalog::Space;
-use crate::clock::Timestamp;
 use crate::engine::Engine;
+use crate::env::clock::Timestamp;
+use crate::env::parallel;
 use crate::error::{Error, Result};
-use crate::manifest::Manifest;
-use crate::number::{KeyspaceId, Level};
-use crate::order::{Direction, KeyRange};
-use crate::parallel;
+use crate::format::number::{KeyspaceId, Level};
+use crate::key::order::{Direction, KeyRange};
 use crate::read::{Merger, Stack, View};
 use crate::table::{Draft, Table};
+use crate::version::catalog::Space;
+use crate::version::manifest::Manifest;
 use crate::version::{Run, Version, beneath, tables};
 
 /// How long a keyspace is left alone after its compaction failed, so that the others get theirs.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::catalog::{KeyspaceInfo, Space};
-use crate::entry::Entry;
 use crate::error::Result;
-use crate::number::{KeyspaceId, Seq};
-use crate::order::{KeyRange, compare};
+use crate::format::entry::Entry;
+use crate::format::number::{KeyspaceId, Seq};
+use crate::key::order::{KeyRange, compare};
 use crate::table::{Draft, Sample, Store, Symbols, Table, TableBuilder};
+use crate::version::catalog::{KeyspaceInfo, Space};
 use crate::version::{Run, overlapping, tables};
 
 pub(crate) struct Output {

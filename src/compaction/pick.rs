@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::clock::Timestamp;
-use crate::number::{FileNumber, Level, Seq};
-use crate::order::KeyRange;
+use crate::env::clock::Timestamp;
+use crate::format::number::{FileNumber, Level, Seq};
+use crate::key::order::KeyRange;
 use crate::table::Table;
 use crate::version::{Run, beneath, overlapping, tables, top_runs};
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Output;
-use crate::clock::Timestamp;
-use crate::entry::{Entry, Kind};
+use crate::env::clock::Timestamp;
 use crate::error::{ErrorKind, Result};
-use crate::number::FileNumber;
-use crate::order::{Direction, KeyRange, is_end};
+use crate::format::entry::{Entry, Kind};
+use crate::format::number::FileNumber;
+use crate::key::order::{Direction, KeyRange, is_end};
 use crate::read::{Merger, Stack};
 use crate::table::Draft;
 use crate::version::Run;

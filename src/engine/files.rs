@@ -3,11 +3,11 @@
 use parking_lot::MutexGuard;
 
 use super::Engine;
+use crate::env::fs::{Lock, Name};
 use crate::error::{Error, Result};
-use crate::fs::{Lock, Name};
-use crate::manifest::Manifest;
-use crate::number::KeyspaceId;
-use crate::order::KeyRange;
+use crate::format::number::KeyspaceId;
+use crate::key::order::KeyRange;
+use crate::version::manifest::Manifest;
 
 pub(crate) struct Files {
     /// As it is on the disk.

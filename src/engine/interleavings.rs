@@ -10,15 +10,15 @@ use std::sync::Arc;
 use loom::thread;
 
 use super::Published;
-use crate::entry::Entry;
-use crate::hash::KeyHash;
+use crate::env::sync::atomic::{AtomicBool, Ordering};
+use crate::format::entry::Entry;
+use crate::format::number::{KeyspaceId, Seq};
+use crate::format::ops::{Code, Footprint, Op};
+use crate::key::hash::KeyHash;
+use crate::key::order::Direction::{self, Backward, Forward};
+use crate::key::order::KeyRange;
 use crate::memtable::{Memtable, MemtableWriter};
-use crate::number::{KeyspaceId, Seq};
-use crate::ops::{Code, Footprint, Op};
-use crate::order::Direction::{self, Backward, Forward};
-use crate::order::KeyRange;
 use crate::read::View;
-use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::version::Version;
 
 const SPACE: KeyspaceId = KeyspaceId(0);

@@ -4,10 +4,12 @@
 //! A thread that needs a flush, a compaction or a log does that work itself, or queues for the lock
 //! of the thread that is doing it. So every wait ends with the work's own result, error or not.
 
+pub(crate) mod background;
 mod files;
 #[cfg(all(test, loom))]
 mod interleavings;
 mod published;
+pub(crate) mod recovery;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -22,18 +24,18 @@ pub(crate) use files::Files;
 pub(crate) use published::Published;
 pub(crate) use writer::{Ids, Logs, RetiredLog, Writer};
 
-use crate::clock::{Clock, SteadyClock, SystemClock};
-use crate::cpu::Padded;
+use crate::env::clock::{Clock, SteadyClock, SystemClock};
+use crate::env::cpu::Padded;
+use crate::env::fs::{FileSystem, Folder, Lock, OsFileSystem};
+use crate::env::sizes::Sizes;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fs::{FileSystem, Folder, Lock, OsFileSystem};
-use crate::group_sync::GroupSync;
-use crate::manifest::Manifest;
+use crate::format::number::KeyspaceId;
+use crate::format::operator::Operators;
 use crate::memtable::MemtableWriter;
-use crate::number::KeyspaceId;
-use crate::operator::Operators;
 use crate::read::View;
-use crate::sizes::Sizes;
 use crate::table::Store;
+use crate::version::manifest::Manifest;
+use crate::wal::group_sync::GroupSync;
 
 /// What a commit has achieved when it returns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -10,11 +10,11 @@ use std::time::Instant;
 
 use arc_swap::Guard;
 
-use crate::cpu::Padded;
-use crate::number::Seq;
+use crate::env::cpu::Padded;
+use crate::env::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use crate::env::sync::{ArcSwap, Condvar, Mutex, in_total_order};
+use crate::format::number::Seq;
 use crate::read::View;
-use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
-use crate::sync::{ArcSwap, Condvar, Mutex, in_total_order};
 
 pub(crate) struct Published {
     view: ArcSwap<View>,

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::Published;
-use crate::catalog::Catalog;
+use crate::env::sizes::Sizes;
+use crate::format::number::{FileNumber, KeyspaceId, Seq, Tick};
+use crate::format::operator::Operators;
+use crate::format::ops::{self, Code, Footprint};
 use crate::memtable::MemtableWriter;
-use crate::number::{FileNumber, KeyspaceId, Seq, Tick};
-use crate::operator::Operators;
-use crate::ops::{self, Code, Footprint};
-use crate::sizes::Sizes;
+use crate::version::catalog::Catalog;
 use crate::wal::Log;
 
 /// A key that ends in this many merge operands gets them folded, so that reading it stays cheap.

@@ -7,6 +7,8 @@
 
 mod bounds;
 mod buf;
+pub(crate) mod hash;
+pub(crate) mod order;
 mod scalar;
 mod tuple;
 

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use crate::compaction::{Horizon, place, write_memtables};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::manifest::Manifest;
 use crate::read::View;
 use crate::table::Store;
 use crate::version::Version;
+use crate::version::manifest::Manifest;
 
 pub(crate) fn checkpoint(engine: &Engine, dir: &Path, may_link: bool) -> Result<()> {
     engine.check_open()?;

@@ -10,18 +10,18 @@ use bytes::Bytes;
 
 use super::salvage::{Finding, salvage};
 use super::verify::Damage;
-use crate::catalog::KeyspaceInfo;
-use crate::encoding::Decoder;
+use crate::engine::recovery::{self, new_store, no_database};
 use crate::engine::{Config, Engine};
-use crate::entry::{Entry, Kind};
+use crate::env::fs::Name;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fs::Name;
-use crate::manifest::Manifest;
-use crate::number::{FileNumber, KeyspaceId, Seq};
-use crate::ops::{self, Code, Ops};
-use crate::order::KeyRange;
-use crate::recovery::{self, new_store, no_database};
+use crate::format::encoding::Decoder;
+use crate::format::entry::{Entry, Kind};
+use crate::format::number::{FileNumber, KeyspaceId, Seq};
+use crate::format::ops::{self, Code, Ops};
+use crate::key::order::KeyRange;
 use crate::table::{Store, Table};
+use crate::version::catalog::KeyspaceInfo;
+use crate::version::manifest::Manifest;
 use crate::version::tables;
 use crate::wal::{LogReader, Record};
 

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use crate::entry::{Codec, Entry, Kind};
 use crate::error::{Error, Result};
-use crate::order::{Direction::Forward, KeyRange, successor};
+use crate::format::entry::{Codec, Entry, Kind};
+use crate::key::order::{Direction::Forward, KeyRange, successor};
 use crate::table::{Table, TableCursor, ValueBuffer};
 
 pub(super) enum Finding<'a> {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::catalog::{KeyspaceInfo, Space};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::version::catalog::{KeyspaceInfo, Space};
 use crate::version::{Version, tables};
 
 /// Figures about an open database. Counts of work start at 0 with each open.

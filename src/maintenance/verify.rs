@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::salvage::{Finding, salvage};
 use crate::engine::Config;
+use crate::engine::recovery::{new_store, open_logs, take_hold};
+use crate::env::fs::Name;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fs::Name;
-use crate::manifest::Manifest;
-use crate::recovery::{new_store, open_logs, take_hold};
 use crate::table::{Store, Table};
+use crate::version::manifest::Manifest;
 use crate::version::tables;
 use crate::wal::{self, LogReader};
 

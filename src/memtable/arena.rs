@@ -5,8 +5,8 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use crate::cpu;
-use crate::sync::atomic::{AtomicUsize, Ordering};
+use crate::env::cpu;
+use crate::env::sync::atomic::{AtomicUsize, Ordering};
 
 /// The bytes below `len` are initialized and never change. Only the [`Appender`] touches the rest.
 pub(super) struct Arena {

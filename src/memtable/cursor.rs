@@ -1,8 +1,8 @@
 //! Walks the keys of one keyspace in a memtable, showing the newest version that a snapshot sees.
 
 use super::skiplist::{List, Node};
-use crate::number::Seq;
-use crate::order::Direction;
+use crate::format::number::Seq;
+use crate::key::order::Direction;
 
 /// After this many nodes in a row that are not wanted, a search beats walking on.
 const WALK_LIMIT: usize = 8;

@@ -18,12 +18,12 @@ pub(crate) use ranges::RangeTombstones;
 pub(crate) use skiplist::Node;
 use skiplist::{Inserter, Skiplist};
 
-use crate::clock::Timestamp;
-use crate::entry::{Entry, Kind};
-use crate::hash::KeyHash;
-use crate::number::{KeyspaceId, Seq};
-use crate::ops::{Code, Footprint, Op};
-use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use crate::env::clock::Timestamp;
+use crate::env::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use crate::format::entry::{Entry, Kind};
+use crate::format::number::{KeyspaceId, Seq};
+use crate::format::ops::{Code, Footprint, Op};
+use crate::key::hash::KeyHash;
 
 /// What a range tombstone counts as. It takes under a quarter of this here, but it stays on the heap
 /// after its flush, so the top level's runs together must not hold too many.

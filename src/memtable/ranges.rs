@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::number::Seq;
-use crate::order::{Direction, KeyRange, compare, containing, containing_or_next};
+use crate::format::number::Seq;
+use crate::key::order::{Direction, KeyRange, compare, containing, containing_or_next};
 
 /// Keys that a tombstone deleted, and that tombstone's sequence number. Blocks share the ranges.
 pub(crate) type Fragment = (Arc<KeyRange>, Seq);

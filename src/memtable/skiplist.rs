@@ -11,10 +11,10 @@ use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use super::arena::{Appender, Arena};
-use crate::cpu;
-use crate::number::{KeyspaceId, Seq};
-use crate::order::{compare, head, shared_len};
-use crate::sync::atomic::{AtomicU32, Ordering::*};
+use crate::env::cpu;
+use crate::env::sync::atomic::{AtomicU32, Ordering::*};
+use crate::format::number::{KeyspaceId, Seq};
+use crate::key::order::{compare, head, shared_len};
 
 const MAX_HEIGHT: usize = 12;
 

@@ -4,10 +4,10 @@
 //! at its commit and keeps that value's expiry. If there was none, it starts a value with no expiry.
 
 use super::Found;
-use crate::catalog::Space;
-use crate::encoding::{Decoder, Encode};
-use crate::entry::{Entry, Kind};
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::encoding::{Decoder, Encode};
+use crate::format::entry::{Entry, Kind};
+use crate::version::catalog::Space;
 
 /// A key's whole history as sized, plain payloads, oldest first: perhaps a value, then operands.
 pub(super) fn steps(base: Option<Found<'_>>, operands: &[&[u8]]) -> Result<Vec<u8>> {

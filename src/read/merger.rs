@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 
 use super::Stack;
 use super::source::Source;
-use crate::clock::Timestamp;
-use crate::entry::Entry;
+use crate::env::clock::Timestamp;
 use crate::error::Result;
-use crate::order::{Direction, KeyRange, compare, head};
+use crate::format::entry::Entry;
+use crate::key::order::{Direction, KeyRange, compare, head};
 use crate::table::{Stretch, Table};
 
 /// A source, and the [`head`] of its key, which settles most comparisons. Going backward, the

@@ -17,16 +17,16 @@ use smallvec::SmallVec;
 pub(crate) use merger::Merger;
 pub(crate) use scan::{Scan, Skipped};
 
-use crate::catalog::{Catalog, Space};
-use crate::clock::Timestamp;
-use crate::entry::{Entry, Kind};
+use crate::env::clock::Timestamp;
 use crate::error::Result;
-use crate::hash::KeyHash;
+use crate::format::entry::{Entry, Kind};
+use crate::format::number::{KeyspaceId, Seq};
+use crate::format::ops::check_sizes;
+use crate::key::hash::KeyHash;
+use crate::key::order::KeyRange;
 use crate::memtable::Memtable;
-use crate::number::{KeyspaceId, Seq};
-use crate::ops::check_sizes;
-use crate::order::KeyRange;
 use crate::table::{Lead, Table, ValueBuffer};
+use crate::version::catalog::{Catalog, Space};
 use crate::version::{self, Run, Version};
 
 /// How many gets of a multi-get have their cache misses in flight together.

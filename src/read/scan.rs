@@ -3,12 +3,12 @@
 use bytes::Bytes;
 
 use super::{Merger, Stack};
-use crate::clock::Timestamp;
+use crate::env::clock::Timestamp;
 use crate::error::Result;
-use crate::gaps::Gap;
-use crate::order::Direction::{self, Backward, Forward};
-use crate::order::{KeyRange, is_end, successor};
+use crate::key::order::Direction::{self, Backward, Forward};
+use crate::key::order::{KeyRange, is_end, successor};
 use crate::table::{Stretch, ValueBuffer};
+use crate::version::gaps::Gap;
 
 /// A move that passes this many dead entries in a row reports them, so that they become a gap.
 const WORTH_A_GAP: usize = 8;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::error::Result;
+use crate::format::number::Seq;
+use crate::key::order::{Direction, KeyRange, compare, containing_or_next};
 use crate::memtable::{MemtableCursor, RangeTombstones};
-use crate::number::Seq;
-use crate::order::{Direction, KeyRange, compare, containing_or_next};
 use crate::table::{Table, TableCursor};
 use crate::version::Run;
 

@@ -7,8 +7,8 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use crate::encoding::{Decoder, Encode};
-use crate::order::{compare, head, shared_len, strip};
+use crate::format::encoding::{Decoder, Encode};
+use crate::key::order::{compare, head, shared_len, strip};
 
 /// With this, and blocks of at most 16 KiB beyond their prefix, every start fits its `u16`.
 const MAX_PREFIX_LEN: usize = 32 << 10;
@@ -199,7 +199,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::order::tests::random_key;
+    use crate::key::order::tests::random_key;
 
     #[test]
     fn blocks_rank_like_a_linear_search() {

@@ -10,12 +10,12 @@ use super::meta::Label;
 use super::summary::{BlobUse, ExpirySample};
 use super::value::{BlobPointer, ValueBuffer};
 use super::{BlobFiles, Store, Summary, Symbols, Table};
-use crate::catalog::{Compression, KeyspaceInfo};
-use crate::entry::{Codec, Entry, Kind};
+use crate::env::fs::{DataFile, FileWriter, Name};
 use crate::error::Result;
-use crate::fs::{DataFile, FileWriter, Name};
-use crate::number::{FileNumber, KeyspaceId, Level, Seq};
-use crate::order::KeyRange;
+use crate::format::entry::{Codec, Entry, Kind};
+use crate::format::number::{FileNumber, KeyspaceId, Level, Seq};
+use crate::key::order::KeyRange;
+use crate::version::catalog::{Compression, KeyspaceInfo};
 
 /// From this length a value goes to a blob file, where compaction leaves it.
 const LARGE_VALUE: usize = 4096;

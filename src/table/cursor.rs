@@ -6,11 +6,11 @@ use std::ops::Range;
 use super::block::Block;
 use super::meta::Meta;
 use super::{Extent, Stretch, Table};
-use crate::clock::Timestamp;
-use crate::entry::Entry;
+use crate::env::clock::Timestamp;
 use crate::error::Result;
-use crate::order::Direction::{self, Backward, Forward};
-use crate::order::{compare, strip};
+use crate::format::entry::Entry;
+use crate::key::order::Direction::{self, Backward, Forward};
+use crate::key::order::{compare, strip};
 
 /// A scan reads ahead twice as much as it has read, from this size up to the next.
 const READ_AHEAD: Range<u64> = 32 << 10..4 << 20;

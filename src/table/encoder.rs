@@ -6,9 +6,9 @@ use fsst::Compressor;
 use lz4_flex::block::{CompressTable, compress_into_with_table, get_maximum_output_size};
 
 use super::{Store, Symbols};
-use crate::catalog::Compression;
-use crate::encoding::Encode;
-use crate::entry::Codec;
+use crate::format::encoding::Encode;
+use crate::format::entry::Codec;
+use crate::version::catalog::Compression;
 
 /// From this length a value repeats itself enough for LZ4 to do well.
 pub(crate) const LONG_VALUE: usize = 1024;

@@ -1,9 +1,9 @@
 //! Bloom filters that cost one cache line a key. Each line ends in a checksum of its own, because a
 //! damaged filter would say "absent" of a key that is there.
 
-use crate::cpu::CACHE_LINE;
-use crate::encoding::{CHECKSUM_LEN, Place};
-use crate::hash::KeyHash;
+use crate::env::cpu::CACHE_LINE;
+use crate::format::encoding::{CHECKSUM_LEN, Place};
+use crate::key::hash::KeyHash;
 
 pub(super) const LINE_LEN: usize = CACHE_LINE;
 const LINE_BITS: u32 = 8 * (LINE_LEN - CHECKSUM_LEN) as u32;

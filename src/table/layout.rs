@@ -4,12 +4,12 @@ use super::block::BlockBuilder;
 use super::filter::{self, LINE_LEN};
 use super::meta::{self, Contents, Label, Listed};
 use super::symbols::Symbols;
-use crate::encoding::{CHECKSUM_LEN, Encode};
-use crate::entry::Entry;
+use crate::env::fs::{DataFile, FileWriter};
 use crate::error::Result;
-use crate::fs::{DataFile, FileWriter};
-use crate::hash::KeyHash;
-use crate::order::{KeyRange, shared_len};
+use crate::format::encoding::{CHECKSUM_LEN, Encode};
+use crate::format::entry::Entry;
+use crate::key::hash::KeyHash;
+use crate::key::order::{KeyRange, shared_len};
 
 // The most entries and bytes in a block. A get checks a whole data block.
 const DATA_BLOCK: (usize, usize) = (32, 640);

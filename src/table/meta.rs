@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::summary::Summary;
 use super::symbols::Symbols;
 use super::{Store, filter};
-use crate::catalog::KeyspaceInfo;
-use crate::encoding::{CHECKSUM_LEN, Decoder, Encode, FORMAT_VERSION, Place};
+use crate::env::fs::{DataFile, FileWriter};
 use crate::error::Result;
-use crate::fences::Fences;
-use crate::fs::{DataFile, FileWriter};
-use crate::number::{FileNumber, KeyspaceId};
-use crate::order::KeyRange;
+use crate::format::encoding::{CHECKSUM_LEN, Decoder, Encode, FORMAT_VERSION, Place};
+use crate::format::number::{FileNumber, KeyspaceId};
+use crate::key::order::KeyRange;
+use crate::table::fences::Fences;
+use crate::version::catalog::KeyspaceInfo;
 
 const MAGIC: [u8; 8] = *b"firn-sst";
 /// The meta block's length, the salt, the format version, the magic and a checksum.

@@ -12,6 +12,7 @@ mod block;
 mod builder;
 mod cursor;
 mod encoder;
+pub(crate) mod fences;
 mod filter;
 mod layout;
 mod meta;
@@ -38,14 +39,14 @@ pub(crate) use summary::Summary;
 pub(crate) use symbols::Symbols;
 pub(crate) use value::ValueBuffer;
 
-use crate::cpu;
-use crate::encoding::{CHECKSUM_LEN, Decoder};
-use crate::entry::Entry;
+use crate::env::cpu;
+use crate::env::fs::{DataFile, Name};
 use crate::error::{Error, Result};
-use crate::fs::{DataFile, Name};
-use crate::hash::KeyHash;
-use crate::number::{FileNumber, Level};
-use crate::order::{KeyRange, containing};
+use crate::format::encoding::{CHECKSUM_LEN, Decoder};
+use crate::format::entry::Entry;
+use crate::format::number::{FileNumber, Level};
+use crate::key::hash::KeyHash;
+use crate::key::order::{KeyRange, containing};
 
 /// No data block is larger: it has 16 KiB of entries or one entry, and a key has at most 64 KiB.
 const MAX_BLOCK_LEN: usize = 128 << 10;

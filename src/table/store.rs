@@ -7,8 +7,8 @@ use fsst::Compressor;
 use parking_lot::Mutex;
 
 use super::symbols::Symbols;
-use crate::fs::Folder;
-use crate::sizes::Sizes;
+use crate::env::fs::Folder;
+use crate::env::sizes::Sizes;
 
 pub(crate) struct Store {
     pub folder: Arc<Folder>,

@@ -1,8 +1,8 @@
 //! A stretch of one block's values, decoded in one tight loop and then lent one by one.
 
 use super::symbols::Symbols;
-use crate::clock::Timestamp;
-use crate::entry::{Codec, Entry};
+use crate::env::clock::Timestamp;
+use crate::format::entry::{Codec, Entry};
 
 const MAX_ENTRIES: usize = 32;
 const MAX_BYTES: usize = 2048;

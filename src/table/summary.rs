@@ -1,9 +1,9 @@
 //! What is known of a table without opening it. The manifest and the table both store this.
 
-use crate::clock::Timestamp;
-use crate::encoding::{Decoder, Encode};
-use crate::number::{FileNumber, Seq};
-use crate::order::KeyRange;
+use crate::env::clock::Timestamp;
+use crate::format::encoding::{Decoder, Encode};
+use crate::format::number::{FileNumber, Seq};
+use crate::key::order::KeyRange;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Summary {

@@ -5,8 +5,8 @@
 
 use fsst::{Compressor, CompressorBuilder, Symbol};
 
-use crate::encoding::{Decoder, Encode};
-use crate::order::head;
+use crate::format::encoding::{Decoder, Encode};
+use crate::key::order::head;
 
 const MAX_SYMBOLS: usize = 255;
 const SYMBOL_LEN: usize = 8;

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{Symbols, Table};
-use crate::encoding::{Decoder, Encode};
-use crate::entry::{Codec, Entry};
+use crate::env::fs::DataFile;
 use crate::error::{Error, Result};
-use crate::fs::DataFile;
-use crate::number::FileNumber;
+use crate::format::encoding::{Decoder, Encode};
+use crate::format::entry::{Codec, Entry};
+use crate::format::number::FileNumber;
 
 /// Holds one decoded value. Its room only grows, so that reusing it clears no memory.
 #[derive(Default)]

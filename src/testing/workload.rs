@@ -12,7 +12,7 @@ use super::model::{EVENTS, Model, RETENTION, Write, concatenate};
 use super::promise::{Duplicate, Promise};
 use super::reads;
 use crate::compaction::Effort;
-use crate::fs::Name;
+use crate::env::fs::Name;
 use crate::{
     Clock, Compression, Db, Durability, Error, ErrorKind, Expiry, Keyspace, KeyspaceOptions,
     ManualClock, Options, Result, Snapshot, Uid64,

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::at_most;
-use crate::clock::Timestamp;
+use crate::env::clock::Timestamp;
 use crate::error::{Error, Result};
 
 const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, SystemTime};
 
 use super::{Epoch, advance, at_most, exhausted};
-use crate::clock::{Clock, SystemClock, Timestamp};
+use crate::env::clock::{Clock, SystemClock, Timestamp};
 use crate::error::{Error, Result};
 
 const SEQUENCE_BITS: u32 = 7;

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use smallvec::SmallVec;
 
 use super::{Epoch, advance, at_most, exhausted};
-use crate::clock::{Clock, SystemClock};
+use crate::env::clock::{Clock, SystemClock};
 use crate::error::{Error, Result};
 
 const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";

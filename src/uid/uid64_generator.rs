@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::uid64::SEQUENCE_BITS;
 use super::{BusinessId, Epoch, Uid64, advance};
-use crate::clock::{self, Clock, SystemClock};
+use crate::env::clock::{self, Clock, SystemClock};
 use crate::error::{Error, Result};
 
 const MILLISECOND: Duration = Duration::from_millis(1);

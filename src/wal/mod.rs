@@ -5,15 +5,16 @@
 //! is damaged, never merely torn. After a reopen, a file is appended to only if a clean close left
 //! it and nothing has been written to it since.
 
+pub(crate) mod group_sync;
 mod reader;
 mod writer;
 
 pub(crate) use reader::{LogReader, Record, replay};
 pub(crate) use writer::Log;
 
-use crate::encoding::{Decoder, Place};
-use crate::number::Seq;
-use crate::ops::HEADER_LEN;
+use crate::format::encoding::{Decoder, Place};
+use crate::format::number::Seq;
+use crate::format::ops::HEADER_LEN;
 
 const MAGIC: [u8; 8] = *b"firn-wal";
 /// The magic, the format version, the file's length and a checksum.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{FILE_HEADER_LEN, MAGIC, RecordHeader};
-use crate::encoding::{Decoder, FORMAT_VERSION, Place};
+use crate::env::fs::{File, Folder, Name};
 use crate::error::{Error, Result};
-use crate::fs::{File, Folder, Name};
-use crate::number::{FileNumber, Seq};
-use crate::ops::{Footprint, HEADER_LEN};
+use crate::format::encoding::{Decoder, FORMAT_VERSION, Place};
+use crate::format::number::{FileNumber, Seq};
+use crate::format::ops::{Footprint, HEADER_LEN};
 
 const WINDOW_LEN: usize = 128 << 10;
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{FILE_HEADER_LEN, LogReader, MAGIC, RecordHeader};
-use crate::encoding::{FORMAT_VERSION, Place};
+use crate::env::fs::{File, Folder, Name, WriteMap};
 use crate::error::{Context, Result};
-use crate::fs::{File, Folder, Name, WriteMap};
-use crate::number::{FileNumber, Seq};
-use crate::ops::{HEADER_LEN, Ops};
+use crate::format::encoding::{FORMAT_VERSION, Place};
+use crate::format::number::{FileNumber, Seq};
+use crate::format::ops::{HEADER_LEN, Ops};
 
 /// From this size, a system call costs less than readying pages ahead.
 const LARGE_RECORD: usize = 2048;

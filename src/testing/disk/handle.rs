@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::image::Inode;
 use super::{Call, Disk, Effect, State, SyncSite};
-use crate::fs::{File, Map, WriteMap};
+use crate::env::fs::{File, Map, WriteMap};
 
 pub(super) struct Handle {
     disk: Disk,

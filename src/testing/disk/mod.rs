@@ -1,4 +1,4 @@
-//! A file system in memory that keeps no promise beyond those in [`crate::fs`].
+//! A file system in memory that keeps no promise beyond those in [`crate::env::fs`].
 //!
 //! Until it is synced, each page or sector, each change of a file's length and each change to a
 //! folder may be lost by itself. Any call can be made to fail, and any sync to do nothing.
@@ -24,7 +24,7 @@ pub use image::Image;
 use image::{Inode, Node};
 
 use crate::Options;
-use crate::fs::{File, FileSystem, Lock};
+use crate::env::fs::{File, FileSystem, Lock};
 
 /// The kinds of call that can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,21 +6,22 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use crate::catalog::KeyspaceInfo;
-use crate::clock::Timestamp;
-use crate::encoding::{CHECKSUM_LEN, Place};
-use crate::entry::Entry;
-use crate::fs::Name;
-use crate::manifest::Manifest;
-use crate::number::{FileNumber, KeyspaceId, Seq};
-use crate::ops::{HEADER_LEN, Ops};
-use crate::order::KeyRange;
+use crate::engine::recovery;
+use crate::env::clock::Timestamp;
+use crate::env::fs::Name;
+use crate::format::encoding::{CHECKSUM_LEN, Place};
+use crate::format::entry::Entry;
+use crate::format::number::{FileNumber, KeyspaceId, Seq};
+use crate::format::ops::{HEADER_LEN, Ops};
+use crate::key::order::KeyRange;
 use crate::table::Store;
 use crate::testing::dice::Dice;
 use crate::testing::disk::{Disk, Image};
 use crate::testing::sample::{self, DIR, Sample};
+use crate::version::catalog::KeyspaceInfo;
+use crate::version::manifest::Manifest;
 use crate::wal::Log;
-use crate::{Db, ErrorKind, Keyspace, Options, Result, maintenance, recovery};
+use crate::{Db, ErrorKind, Keyspace, Options, Result, maintenance};
 
 /// Bytes of a file that end in their checksum.
 struct Part {

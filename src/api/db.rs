@@ -1,0 +1,255 @@
+//! The handle on a whole database.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::api::batch::Batch;
+use crate::api::keyspace::{self, Keyspace, KeyspaceOptions};
+use crate::api::options::Options;
+use crate::api::snapshot::Snapshot;
+use crate::api::transaction::{self, Transaction};
+use crate::engine::background::Running;
+use crate::engine::recovery;
+use crate::engine::{Config, Durability, Engine};
+use crate::error::{Error, Result};
+use crate::format::operator::COUNTER;
+use crate::key::KeyType;
+use crate::maintenance::{self, RepairReport, Stats};
+use crate::version::catalog::KeyspaceInfo;
+
+/// An open database. Clones are cheap and share it; it closes when its last handle of any kind drops.
+///
+/// ```
+/// use firndb::Db;
+///
+/// # let dir = tempfile::tempdir()?;
+/// let db = Db::open(&dir)?;
+/// let fruit = db.keyspace("fruit")?;
+/// fruit.put("pear", "green")?;
+/// assert_eq!(fruit.get("pear")?.unwrap(), "green");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Db {
+    pub(crate) running: Arc<Running>,
+}
+
+impl Options {
+    /// Opens the database in `dir`, recovering it if it was not closed.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Db> {
+        if self.config.operators.0.contains_key(COUNTER) {
+            return Err(Error::invalid(format!("the merge operator name {COUNTER:?} is taken")));
+        }
+        let engine = recovery::open(dir.as_ref(), self.config.clone())?;
+        Ok(Db { running: Arc::new(Running::start(engine)?) })
+    }
+}
+
+impl Db {
+    /// Opens the database in `dir` with the default options, creating it if it is missing.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::options().open(dir)
+    }
+
+    /// The default options, to change and then open with.
+    pub fn options() -> Options {
+        Options::default()
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.running.engine
+    }
+
+    /// The keyspace of byte keys with this name, which is created if it is missing.
+    pub fn keyspace(&self, name: &str) -> Result<Keyspace> {
+        self.typed_keyspace(name)
+    }
+
+    /// The keyspace with this name and key type, which is created if it is missing. It is an error
+    /// if it exists with another key type.
+    pub fn typed_keyspace<K: KeyType>(&self, name: &str) -> Result<Keyspace<K>> {
+        self.keyspace_with(name, KeyspaceOptions::new())
+    }
+
+    /// Like [`Self::typed_keyspace`], and stores the options that are given. The rest stay as they are.
+    pub fn keyspace_with<K: KeyType>(
+        &self,
+        name: &str,
+        options: KeyspaceOptions,
+    ) -> Result<Keyspace<K>> {
+        keyspace::define(&self.running, name, &K::name(), &options)
+    }
+
+    /// For tools: an existing keyspace of any key type, with its keys as their encoded bytes.
+    pub fn raw_view(&self, name: &str) -> Result<Keyspace> {
+        keyspace::find(&self.running, name)
+    }
+
+    /// For tools: like [`Self::keyspace_with`] for a key type that is known only by its name. The
+    /// handle takes and gives encoded keys.
+    pub fn raw_view_with(
+        &self,
+        name: &str,
+        key_type: &str,
+        options: KeyspaceOptions,
+    ) -> Result<Keyspace> {
+        keyspace::define(&self.running, name, key_type, &options)
+    }
+
+    /// All keyspaces, by name.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = firndb::Db::open(&dir)?;
+    /// db.keyspace("old")?;
+    /// db.typed_keyspace::<u64>("new")?;
+    /// db.drop_keyspace("old")?;
+    /// let listed = db.keyspaces()?;
+    /// assert_eq!((listed.len(), &*listed[0].name, &*listed[0].key_type), (1, "new", "u64"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn keyspaces(&self) -> Result<Vec<KeyspaceInfo>> {
+        let view = self.engine().published.view();
+        self.engine().check_open()?;
+        let mut infos: Vec<_> = view.catalog.iter().map(|space| space.info.clone()).collect();
+        infos.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(infos)
+    }
+
+    /// Removes a keyspace with all its entries, in one small commit, and says whether it existed.
+    /// Its handles then return errors, and its space returns by itself.
+    pub fn drop_keyspace(&self, name: &str) -> Result<bool> {
+        keyspace::remove(self.engine(), name)
+    }
+
+    /// Starts a set of writes that will commit atomically, across keyspaces.
+    pub fn batch(&self) -> Batch {
+        Batch::new(self.running.clone())
+    }
+
+    /// The database as it is now, to read for as long as the snapshot lives.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self.running.clone())
+    }
+
+    /// Starts a serializable transaction. [`Self::transact`] also retries it.
+    pub fn transaction(&self) -> Transaction {
+        Transaction::new(self.running.clone())
+    }
+
+    /// Runs `work` in a transaction and commits it. After a conflict it runs again, up to 1,000
+    /// times. An error from `work` ends it with nothing written.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = firndb::Db::open(&dir)?;
+    /// let seats = db.keyspace("seats")?;
+    /// let booked = db.transact(|tx| {
+    ///     let free = tx.get(&seats, "12A")?.is_none();
+    ///     if free {
+    ///         tx.put(&seats, "12A", "booking 7");
+    ///     }
+    ///     Ok(free)
+    /// })?;
+    /// assert!(booked);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn transact<T>(&self, work: impl FnMut(&mut Transaction) -> Result<T>) -> Result<T> {
+        transaction::retry(&self.running, work)
+    }
+
+    /// Returns when all earlier commits survive a power cut.
+    pub fn sync(&self) -> Result<()> {
+        self.batch().commit_with(Durability::Synced)
+    }
+
+    /// Writes all earlier commits to tables, and returns when that is done. It is never required.
+    pub fn flush(&self) -> Result<()> {
+        self.engine().flush_all()
+    }
+
+    /// Merges each keyspace into one sorted run, and returns when that is done. It is never required.
+    pub fn compact(&self) -> Result<()> {
+        self.engine().compact_all()
+    }
+
+    /// Makes a complete database in `dir`, which must be empty or missing, while writes go on. It
+    /// holds all earlier commits. Files are hard-linked where possible, so it is quick and small.
+    ///
+    /// ```
+    /// # use firndb::Db;
+    /// # let (dir, other) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let db = Db::open(&dir)?;
+    /// db.keyspace("fruit")?.put("pear", "green")?;
+    /// db.checkpoint(&other)?;
+    /// assert_eq!(Db::open(&other)?.keyspace("fruit")?.get("pear")?.unwrap(), "green");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn checkpoint(&self, dir: impl AsRef<Path>) -> Result<()> {
+        maintenance::checkpoint(self.engine(), dir.as_ref(), true)
+    }
+
+    /// Like [`Self::checkpoint`], with copies in place of links.
+    pub fn backup(&self, dir: impl AsRef<Path>) -> Result<()> {
+        maintenance::checkpoint(self.engine(), dir.as_ref(), false)
+    }
+
+    /// Sizes, memory in use, bytes written, stalls and background errors.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = firndb::Db::open(&dir)?;
+    /// db.keyspace("fruit")?.put("pear", "green")?;
+    /// db.flush()?;
+    /// assert_eq!(db.stats()?.keyspaces[0].levels[0].entries, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn stats(&self) -> Result<Stats> {
+        Stats::of(self.engine())
+    }
+
+    /// Syncs all commits, ends the background threads and frees the lock. Other handles then return
+    /// errors. Dropping the last handle does the same, but can only log an error.
+    pub fn close(&self) -> Result<()> {
+        self.running.close()
+    }
+
+    /// Reads all of the database in `dir` and returns each piece of damage that it finds. It writes
+    /// nothing, and works on a database that is in use or does not open.
+    ///
+    /// ```
+    /// # use firndb::Db;
+    /// # let dir = tempfile::tempdir()?;
+    /// Db::open(&dir)?.keyspace("fruit")?.put("pear", "green")?;
+    /// assert!(Db::verify(&dir)?.is_empty());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn verify(dir: impl AsRef<Path>) -> Result<Vec<Error>> {
+        maintenance::verify(dir.as_ref(), Config::default())
+    }
+
+    /// Writes what is intact in the database in `from` to a new one in `to`, which must be empty or
+    /// missing. It never changes the original, which must not be in use, and needs no manifest.
+    /// If the process is killed meanwhile, `to` is incomplete: delete it and start again.
+    ///
+    /// ```
+    /// # use firndb::Db;
+    /// # let (dir, new) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// Db::open(&dir)?.keyspace("fruit")?.put("pear", "green")?;
+    /// std::fs::remove_file(dir.path().join("firndb.manifest"))?;
+    /// let report = Db::repair(&dir, &new)?;
+    /// assert_eq!(report.damage.len(), 1);
+    /// assert_eq!(Db::open(&new)?.keyspace("fruit")?.get("pear")?.unwrap(), "green");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn repair(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<RepairReport> {
+        maintenance::repair(from.as_ref(), to.as_ref(), Config::default())
+    }
+}
+
+impl fmt::Debug for Db {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Db").field(&self.engine().folder().dir).finish()
+    }
+}

@@ -1,0 +1,139 @@
+//! Scans that own their moment, so that iterators and cursors borrow nothing.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::api::moment::{Binding, Moment};
+use crate::error::Result;
+use crate::key::order::{Direction, KeyRange, successor};
+use crate::read::{Scan, Stack};
+
+struct Frame {
+    moment: Moment,
+    bounds: KeyRange,
+    /// Last, so that the moment lets go of its files before a final handle closes the database.
+    binding: Arc<Binding>,
+}
+
+struct Scans<'a> {
+    stack: Stack<'a>,
+    keys_only: bool,
+    /// Each is made at its first move, with the place of what it has read among a transaction's reads.
+    ends: [Option<(Scan<'a>, Option<usize>)>; 2],
+}
+
+self_cell::self_cell!(
+    struct Cell {
+        owner: Frame,
+        #[covariant]
+        dependent: Scans,
+    }
+);
+
+/// An iterator's two ends move independently. A cursor uses only the front.
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Front,
+    Back,
+}
+
+pub(crate) struct Walk(Cell);
+
+impl Walk {
+    pub fn new(binding: Arc<Binding>, moment: Moment, range: KeyRange) -> Result<Self> {
+        let bounds = moment.stack(&binding)?.retained(range, moment.now);
+        let cell = Cell::try_new(Frame { moment, bounds, binding }, |frame| {
+            Ok(Scans {
+                stack: frame.moment.stack(&frame.binding)?,
+                keys_only: false,
+                ends: [None, None],
+            })
+        });
+        cell.map(Self)
+    }
+
+    pub(super) fn leave_values_out(&mut self) {
+        self.0.with_dependent_mut(|_, scans| {
+            scans.keys_only = true;
+            scans.ends.iter_mut().flatten().for_each(|(scan, _)| scan.keys_only = true);
+        });
+    }
+
+    #[inline]
+    pub(super) fn scan(&self, end: End) -> Option<&Scan<'_>> {
+        self.0.borrow_dependent().ends[end as usize].as_ref().map(|(scan, _)| scan)
+    }
+
+    /// Moves one end: to `target` if there is one, and otherwise by one entry.
+    #[inline(always)]
+    pub(super) fn go(
+        &mut self,
+        end: End,
+        target: Option<&[u8]>,
+        direction: Direction,
+    ) -> Result<()> {
+        let quickly = |frame: &Frame, scans: &mut Scans<'_>| {
+            let is_plain = frame.moment.reads.is_none() && frame.binding.engine().is_open();
+            let scan = scans.ends[end as usize].as_mut().filter(|_| is_plain);
+            scan.is_some_and(|(scan, _)| scan.step_in_stretch(direction))
+        };
+        if target.is_none() && self.0.with_dependent_mut(quickly) {
+            return Ok(());
+        }
+        self.go_far(end, target, direction)
+    }
+
+    #[inline(never)]
+    fn go_far(&mut self, end: End, target: Option<&[u8]>, direction: Direction) -> Result<()> {
+        self.0.with_dependent_mut(|frame, Scans { stack, keys_only, ends }| {
+            let Frame { moment, bounds, binding } = frame;
+            binding.engine().check_open()?;
+            let (scan, read) = ends[end as usize].get_or_insert_with(|| {
+                let mut scan = Scan::new(*stack, bounds, moment.now);
+                scan.keys_only = *keys_only;
+                (scan, None)
+            });
+            let moved = match target {
+                Some(target) => scan.seek(target, direction),
+                None => scan.step(direction),
+            };
+            if moment.reads.is_some() {
+                note_read(frame, read, target, scan.key(), direction);
+            }
+            if let Some(skipped) = scan.skipped.take() {
+                binding.engine().note_skipped(binding.space.id, *skipped);
+            }
+            moved
+        })
+    }
+}
+
+/// Tells a transaction what a move has seen: all from where the scan started to where it is now.
+fn note_read(
+    Frame { moment, binding, bounds }: &Frame,
+    slot: &mut Option<usize>,
+    target: Option<&[u8]>,
+    reached: Option<&[u8]>,
+    direction: Direction,
+) {
+    let Some(mut reads) = moment.reads.as_ref().map(|reads| reads.lock()) else { return };
+    let slot = *match slot {
+        Some(slot) if target.is_none() => slot,
+        fresh => {
+            let origin = target.map_or(bounds.entrance(direction).clone(), Bytes::copy_from_slice);
+            reads.push((binding.clone(), KeyRange { start: origin.clone(), end: origin }));
+            fresh.insert(reads.len() - 1)
+        }
+    };
+    let KeyRange { start, end } = &mut reads[slot].1;
+    match (direction, reached) {
+        (Direction::Forward, Some(key)) if key >= &end[..] => *end = successor(key),
+        (Direction::Backward, Some(key)) if key < &start[..] => {
+            *start = Bytes::copy_from_slice(key)
+        }
+        (Direction::Forward, None) => *end = bounds.end.clone(),
+        (Direction::Backward, None) => *start = bounds.start.clone(),
+        _ => {}
+    }
+}

@@ -1,0 +1,85 @@
+//! Bulk load: sorted input written straight to tables, past the log and the memtable.
+
+use std::fmt;
+
+use super::{Expiry, Keyspace};
+use crate::compaction::{Output, newest_table};
+use crate::error::{Error, Result};
+use crate::format::ops::check_sizes;
+use crate::key::{AsKey, KeyType};
+
+/// Entries in ascending key order, which become visible together at [`Self::commit`]. Any amount
+/// takes little memory. Dropping it discards them.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let db = firndb::Db::open(&dir)?;
+/// let squares = db.typed_keyspace::<u64>("squares")?;
+/// let mut load = squares.bulk_load()?;
+/// for n in 0..1000u64 {
+///     load.put(n, (n * n).to_string())?;
+/// }
+/// load.commit()?;
+/// assert_eq!(squares.get(12)?.unwrap(), "144");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "nothing is stored until `commit`"]
+pub struct BulkLoad<K = crate::Raw> {
+    keyspace: Keyspace<K>,
+    /// After an error in writing, the load can only fail.
+    output: Result<Output>,
+    last_key: Option<Vec<u8>>,
+}
+
+impl<K: KeyType> Keyspace<K> {
+    /// Starts a [`BulkLoad`]. Its entries replace those with the same keys, and leave others alone.
+    pub fn bulk_load(&self) -> Result<BulkLoad<K>> {
+        let (seq, view) = self.engine().published.load();
+        self.engine().check_writable()?;
+        let stack = view.stack(self.binding.space.id, seq)?;
+        let output = Output::new(&self.engine().store, stack.space, seq, newest_table(stack.runs));
+        Ok(BulkLoad { keyspace: self.clone(), output: Ok(output), last_key: None })
+    }
+}
+
+impl<K: KeyType> BulkLoad<K> {
+    /// Adds an entry. It is refused unless its key is above all keys so far.
+    pub fn put(&mut self, key: impl AsKey<K>, value: impl AsRef<[u8]>) -> Result<()> {
+        self.put_expiring(key, value, Expiry::Never)
+    }
+
+    /// Like [`Self::put`], with an expiry.
+    pub fn put_expiring(
+        &mut self,
+        key: impl AsKey<K>,
+        value: impl AsRef<[u8]>,
+        expiry: impl Into<Expiry>,
+    ) -> Result<()> {
+        let engine = self.keyspace.engine();
+        let entry = expiry.into().entry(value.as_ref(), || engine.clock.now());
+        key.with_encoded(|key| {
+            engine.check_open()?;
+            check_sizes(key, entry.body)?;
+            if self.last_key.as_deref() >= Some(key) {
+                return Err(Error::invalid(
+                    "a bulk load's keys must ascend, and this one does not",
+                ));
+            }
+            key.clone_into(self.last_key.get_or_insert_default());
+            let output = self.output.as_mut().map_err(|error| error.clone())?;
+            let added = output.builder_for(key).and_then(|builder| builder.add(key, entry));
+            added.inspect_err(|error| self.output = Err(error.clone()))
+        })
+    }
+
+    /// Makes the entries one synced commit. Other commits pause for a flush meanwhile.
+    pub fn commit(self) -> Result<()> {
+        self.keyspace.engine().ingest(self.keyspace.binding.space.id, self.output?.finish()?)
+    }
+}
+
+impl<K> fmt::Debug for BulkLoad<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BulkLoad").field(&self.keyspace).finish()
+    }
+}

@@ -1,0 +1,10 @@
+//! The handles that programs hold.
+
+pub(crate) mod batch;
+pub(crate) mod db;
+pub(crate) mod iter;
+pub(crate) mod keyspace;
+pub(crate) mod moment;
+pub(crate) mod options;
+pub(crate) mod snapshot;
+pub(crate) mod transaction;

@@ -1,0 +1,123 @@
+//! One consistent state of the database, held for as long as a snapshot or iterator needs it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::engine::Engine;
+use crate::engine::background::Running;
+use crate::env::clock::Timestamp;
+use crate::error::{Error, Result};
+use crate::format::number::Seq;
+use crate::key::order::KeyRange;
+use crate::key::{AsKey, KeyBuf};
+use crate::memtable::Memtable;
+use crate::read::{Found, OVERLAPPED_GETS, Stack, View};
+use crate::version::catalog::Space;
+
+/// A keyspace of an open database: what a handle is, without its key type.
+pub(crate) struct Binding {
+    pub running: Arc<Running>,
+    /// As it was when the handle was made. Reads and commits look up its current options by ID.
+    pub space: Arc<Space>,
+}
+
+impl Binding {
+    #[inline]
+    pub fn engine(&self) -> &Engine {
+        &self.running.engine
+    }
+
+    #[inline]
+    pub fn check_belongs_to(&self, running: &Arc<Running>) -> Result<()> {
+        if Arc::ptr_eq(&self.running, running) {
+            return Ok(());
+        }
+        let name = &self.space.info.name;
+        Err(Error::invalid(format!("the handle of keyspace {name:?} belongs to another database")))
+    }
+}
+
+/// The ranges that a transaction has read, and so depends on.
+pub(crate) type Reads = Mutex<Vec<(Arc<Binding>, KeyRange)>>;
+
+#[derive(Clone)]
+pub(crate) struct Moment {
+    pub view: Arc<View>,
+    pub seq: Seq,
+    /// The time by which expiry is judged.
+    pub now: Timestamp,
+    /// A transaction's own writes so far: memtables, newest first, and the last operation in them.
+    pub own: (Vec<Arc<Memtable>>, Seq),
+    pub reads: Option<Arc<Reads>>,
+}
+
+impl Moment {
+    #[inline]
+    pub fn latest(engine: &Engine) -> Self {
+        let (seq, view) = engine.published.load();
+        // Read after the view, the time is no earlier than any by which its tables were purged.
+        let now = engine.clock.now();
+        Self {
+            view: arc_swap::Guard::into_inner(view),
+            seq,
+            now,
+            own: Default::default(),
+            reads: None,
+        }
+    }
+
+    #[inline]
+    pub fn stack<'a>(&'a self, binding: &'a Binding) -> Result<Stack<'a>> {
+        binding.engine().check_open()?;
+        let stack = match binding.space.id < self.view.catalog.next_id {
+            true => self.view.stack(binding.space.id, self.seq)?,
+            // The keyspace was created later, so at this moment it is empty.
+            false => Stack::of_runs(&binding.space, &[]),
+        };
+        Ok(Stack { own: (&self.own.0, self.own.1), ..stack })
+    }
+
+    #[inline]
+    pub fn get_in<'a>(
+        &self,
+        stack: &Stack<'a>,
+        binding: &Arc<Binding>,
+        key: &[u8],
+    ) -> Result<Option<Found<'a>>> {
+        let found = stack.get_live(key, || self.now)?;
+        if let Some(reads) = &self.reads {
+            reads.lock().push((binding.clone(), KeyRange::inclusive(key, key)));
+        }
+        Ok(found)
+    }
+
+    pub fn get_many<K>(
+        &self,
+        binding: &Arc<Binding>,
+        keys: impl IntoIterator<Item: AsKey<K>>,
+    ) -> Result<Vec<Option<Bytes>>> {
+        let (stack, mut keys) = (self.stack(binding)?, keys.into_iter().fuse());
+        let mut values = Vec::with_capacity(keys.size_hint().0);
+        loop {
+            let mut group = SmallVec::<[KeyBuf; OVERLAPPED_GETS]>::new();
+            for key in keys.by_ref().take(OVERLAPPED_GETS) {
+                let mut encoded = KeyBuf::new();
+                key.with_encoded(|key| encoded.extend_from_slice(key));
+                group.push(encoded);
+            }
+            if group.is_empty() {
+                return Ok(values);
+            }
+            for (key, stack) in
+                group.iter().zip(&stack.for_each_of(group.iter().map(|key| &key[..])))
+            {
+                let found = self.get_in(stack, binding, key)?;
+                values
+                    .push(found.map(|found| found.with_value(Bytes::copy_from_slice)).transpose()?);
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The options with which a database is opened.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::engine::{Config, Durability};
+use crate::env::clock::Clock;
+
+/// How to open a database. None of these is stored, so each open may choose anew.
+///
+/// ```
+/// use firndb::{Db, Durability};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let db = Db::options().durability(Durability::Deferred).memory_limit(64 << 20).open(&dir)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) config: Config,
+}
+
+impl Options {
+    /// What a commit has achieved when it returns. The default is [`Durability::Synced`].
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.config.durability = durability;
+        self
+    }
+
+    /// The most heap, in bytes, for memtables, indexes and compaction together, over all keyspaces.
+    /// The default is 256 MiB.
+    ///
+    /// It holds from 16 MiB up; under 64 KiB is refused. Outside it are mapped files, what the
+    /// caller holds (values, batches, and the memtables that a snapshot, transaction or iterator
+    /// keeps alive), one oversized commit, and a read-only open's replay. Thousands of separate
+    /// range deletes in each of many keyspaces can also exceed it, until compaction reaches them.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.config.memory_limit = bytes;
+        self
+    }
+
+    /// Opens the database without writing anything, even beside a writer in another process.
+    ///
+    /// It shows one moment for good, which includes every commit acknowledged before the open.
+    ///
+    /// ```
+    /// # use firndb::Db;
+    /// # let dir = tempfile::tempdir()?;
+    /// let writer = Db::open(&dir)?;
+    /// writer.keyspace("fruit")?.put("pear", "green")?;
+    /// let reader = Db::options().read_only(true).open(&dir)?;
+    /// assert_eq!(reader.keyspace("fruit")?.get("pear")?.unwrap(), "green");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.config.read_only = read_only;
+        self
+    }
+
+    /// Whether a missing database is created, which is the default, or is an error.
+    pub fn create(mut self, create: bool) -> Self {
+        self.config.create = create;
+        self
+    }
+
+    /// Whether files are memory-mapped, which is the default and much faster.
+    ///
+    /// Under a map, a device error or an outside truncation raises `SIGBUS`, which ends the process
+    /// as a kill does. Without maps, both are ordinary errors, and a read-only open keeps a
+    /// descriptor for each file.
+    pub fn memory_map(mut self, map: bool) -> Self {
+        self.config.map = map;
+        self
+    }
+
+    /// The clock for IDs, expiry and retention, in place of the system's.
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.config.clock = Arc::new(clock);
+        self
+    }
+
+    /// Registers a merge operator, for keyspaces to name in their options.
+    ///
+    /// It is given a key's value, if there is one, and one operand, and returns the new value or
+    /// the reason why there is none. Operands come in commit order. It may run more than once for
+    /// an operand and on any thread, so it must be a pure function that does not call the database.
+    ///
+    /// ```
+    /// # use firndb::{Db, Keyspace, KeyspaceOptions};
+    /// # let dir = tempfile::tempdir()?;
+    /// let db = Db::options()
+    ///     .merge_operator("concat", |value, operand| {
+    ///         let mut value = value.unwrap_or_default();
+    ///         value.extend_from_slice(operand);
+    ///         Ok(value)
+    ///     })
+    ///     .open(&dir)?;
+    /// let notes: Keyspace = db.keyspace_with("notes", KeyspaceOptions::new().merge_operator("concat"))?;
+    /// notes.merge("today", "sun, ")?;
+    /// notes.merge("today", "then rain")?;
+    /// assert_eq!(notes.get("today")?.unwrap(), "sun, then rain");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn merge_operator<F>(mut self, name: &str, operator: F) -> Self
+    where
+        F: Fn(Option<Vec<u8>>, &[u8]) -> Result<Vec<u8>, String> + Send + Sync + 'static,
+    {
+        self.config.operators.0.insert(name.to_owned(), Arc::new(operator));
+        self
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Config { durability, memory_limit, read_only, create, map, operators, .. } =
+            &self.config;
+        f.debug_struct("Options")
+            .field("durability", durability)
+            .field("memory_limit", memory_limit)
+            .field("read_only", read_only)
+            .field("create", create)
+            .field("memory_map", map)
+            .field("merge_operators", &operators.0.keys())
+            .finish_non_exhaustive()
+    }
+}

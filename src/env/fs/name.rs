@@ -1,0 +1,62 @@
+//! The names of a database's files.
+
+use std::fmt::{self, Display};
+
+use crate::format::number::{FileNumber, Level};
+
+/// Every name that the engine gives a file. It touches no file with any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Name {
+    Lock,
+    Manifest,
+    Log(FileNumber),
+    /// The level is in the name so that repair can order tables without the manifest.
+    Table(FileNumber, Level),
+    Blob(FileNumber),
+    /// A table or manifest that is still being written.
+    Temp(FileNumber),
+}
+
+impl Name {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (stem, extension) = text.rsplit_once('.')?;
+        let number = |digits: &str| digits.parse().ok().filter(|&n| n < 1 << 48).map(FileNumber);
+        let name = match extension {
+            "lock" => Self::Lock,
+            "manifest" => Self::Manifest,
+            "wal" => Self::Log(number(stem)?),
+            "blob" => Self::Blob(number(stem)?),
+            "tmp" => Self::Temp(number(stem)?),
+            "table" => {
+                let (digits, level) = stem.split_once("-L")?;
+                Self::Table(number(digits)?, Level(level.parse().ok()?).min(Level::BOTTOM))
+            }
+            _ => return None,
+        };
+        (name.to_string() == text).then_some(name)
+    }
+
+    pub fn number(self) -> Option<FileNumber> {
+        match self {
+            Self::Lock | Self::Manifest => None,
+            Self::Log(n) | Self::Table(n, _) | Self::Blob(n) | Self::Temp(n) => Some(n),
+        }
+    }
+
+    pub fn holds_data(self) -> bool {
+        matches!(self, Self::Log(_) | Self::Table(..) | Self::Blob(_))
+    }
+}
+
+impl Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lock => f.write_str("firndb.lock"),
+            Self::Manifest => f.write_str("firndb.manifest"),
+            Self::Log(number) => write!(f, "{:06}.wal", number.0),
+            Self::Table(number, level) => write!(f, "{:06}-L{}.table", number.0, level.0),
+            Self::Blob(number) => write!(f, "{:06}.blob", number.0),
+            Self::Temp(number) => write!(f, "{:06}.tmp", number.0),
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Files, the clock, threads and budgets: the only contact with the outside.
+
+pub(crate) mod clock;
+pub(crate) mod cpu;
+pub(crate) mod fs;
+pub(crate) mod parallel;
+pub(crate) mod sizes;
+pub(crate) mod sync;

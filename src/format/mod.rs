@@ -1,0 +1,7 @@
+//! Encodings and plain values, with no I/O.
+
+pub(crate) mod encoding;
+pub(crate) mod entry;
+pub(crate) mod number;
+pub(crate) mod operator;
+pub(crate) mod ops;

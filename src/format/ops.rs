@@ -1,0 +1,268 @@
+//! The operations of one commit, encoded as the log stores them.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result};
+use crate::format::encoding::{Decoder, Encode};
+use crate::format::entry::{Entry, Kind, MAX_VALUE_LEN};
+use crate::format::number::KeyspaceId;
+use crate::key::order::{END, KeyRange, MAX_KEY_LEN, is_end};
+use crate::version::catalog::KeyspaceInfo;
+
+/// Room before the first operation, where the log writes its record header in place.
+pub(crate) const HEADER_LEN: usize = 24;
+
+const MAX_COMMIT_LEN: usize = 2 << 30;
+/// An operation counts as at least this much towards the limit, which bounds their number.
+const MIN_OP_LEN: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Code {
+    /// The body is an entry's payload.
+    Write,
+    /// Deletes from the key up to the body. An empty body is the end of the keyspace.
+    DeleteRange,
+    /// Creates the keyspace or changes its options. The body is its [`KeyspaceInfo`].
+    Define,
+    Drop,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Op<'a> {
+    pub code: Code,
+    pub space: KeyspaceId,
+    pub key: &'a [u8],
+    pub body: &'a [u8],
+}
+
+impl<'a> Op<'a> {
+    #[inline]
+    fn decode(input: &mut Decoder<'a>) -> Option<Self> {
+        use Code::{Define, DeleteRange, Drop, Write};
+        let code = *[Write, DeleteRange, Define, Drop].get(usize::from(input.byte()?))?;
+        Some(Self { code, space: input.keyspace_id()?, key: input.sized()?, body: input.sized()? })
+    }
+
+    pub fn range(&self) -> KeyRange {
+        let start = Bytes::copy_from_slice(self.key);
+        match self.body {
+            [] => KeyRange { start, ..KeyRange::all() },
+            end => KeyRange { start, end: Bytes::copy_from_slice(end) },
+        }
+    }
+
+    pub fn info(&self) -> Option<KeyspaceInfo> {
+        KeyspaceInfo::decode(&mut Decoder(self.body))
+    }
+
+    #[inline]
+    pub fn is_operand(&self) -> bool {
+        self.code == Code::Write && Entry::decode(self.body).kind == Kind::Operand
+    }
+
+    fn is_valid(&self) -> bool {
+        match self.code {
+            Code::Write => {
+                let entry = Entry::decode(self.body);
+                let allowed = entry.is_plain() && entry.kind != Kind::Unmerged;
+                self.key.len() <= MAX_KEY_LEN && Entry::is_valid(self.body) && allowed
+            }
+            Code::DeleteRange => !self.range().is_empty(),
+            Code::Define => self.info().is_some(),
+            Code::Drop => true,
+        }
+    }
+}
+
+/// The operations in `encoded`, up to the first malformed one.
+#[inline]
+pub(crate) fn decode(encoded: &[u8]) -> impl Iterator<Item = Op<'_>> {
+    let mut input = Decoder(encoded);
+    std::iter::from_fn(move || Op::decode(&mut input))
+}
+
+/// How much some operations will take in a memtable.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Footprint {
+    pub count: usize,
+    /// Of keys and bodies.
+    pub bytes: usize,
+    /// No fewer than the keyspaces written to.
+    pub spaces: usize,
+    last_space: Option<KeyspaceId>,
+}
+
+impl Footprint {
+    /// Measures operations from a file, or gives `None` if any is malformed.
+    pub fn of(encoded: &[u8]) -> Option<Self> {
+        let (mut input, mut footprint) = (Decoder(encoded), Self::default());
+        while !input.0.is_empty() {
+            let op = Op::decode(&mut input).filter(Op::is_valid)?;
+            footprint.add(op.space, op.key.len() + op.body.len());
+        }
+        Some(footprint)
+    }
+
+    #[inline]
+    fn add(&mut self, space: KeyspaceId, bytes: usize) {
+        self.count += 1;
+        self.bytes += bytes;
+        self.spaces += usize::from(self.last_space.replace(space) != Some(space));
+    }
+}
+
+/// A commit being put together. What it accepts is within the limits.
+pub(crate) struct Ops {
+    record: Vec<u8>,
+    pub footprint: Footprint,
+    /// Whether it has merge operands, which the commit must check and give its time.
+    pub has_new_operands: bool,
+    counted_len: usize,
+}
+
+impl Default for Ops {
+    fn default() -> Self {
+        Self::in_buffer(Vec::with_capacity(256))
+    }
+}
+
+impl Ops {
+    #[inline]
+    fn in_buffer(mut record: Vec<u8>) -> Self {
+        record.resize(HEADER_LEN, 0);
+        Self { record, footprint: Footprint::default(), has_new_operands: false, counted_len: 0 }
+    }
+
+    /// Lends an empty commit whose buffer the thread reuses, so that small writes allocate nothing.
+    #[inline]
+    pub fn with_scratch<R>(with: impl FnOnce(&mut Self) -> R) -> R {
+        thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        let mut ops = Self::in_buffer(BUFFER.try_with(Cell::take).unwrap_or_default());
+        let result = with(&mut ops);
+        if ops.record.capacity() <= 64 << 10 {
+            let _ = BUFFER.try_with(|buffer| buffer.set(ops.record));
+        }
+        result
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::in_buffer(std::mem::take(&mut self.record));
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.footprint.count == 0
+    }
+
+    #[inline]
+    pub fn encoded(&self) -> &[u8] {
+        &self.record[HEADER_LEN..]
+    }
+
+    /// The room for the header, then the operations.
+    #[inline]
+    pub fn record(&mut self) -> &mut [u8] {
+        &mut self.record
+    }
+
+    #[inline]
+    pub fn write(&mut self, space: KeyspaceId, key: &[u8], entry: Entry<'_>) -> Result<()> {
+        check_sizes(key, entry.body)?;
+        self.begin(Code::Write, space, key, entry.body.len(), entry.encoded_len())?;
+        entry.encode(&mut self.record);
+        self.has_new_operands |= entry.kind == Kind::Operand;
+        Ok(())
+    }
+
+    pub fn delete_range(&mut self, space: KeyspaceId, range: &KeyRange) -> Result<()> {
+        // An inclusive bound has gained a byte.
+        [&range.start, &range.end].into_iter().try_for_each(|edge| {
+            if edge.len() > END.len() { check_sizes(edge, &[]) } else { Ok(()) }
+        })?;
+        if range.is_empty() {
+            return Ok(());
+        }
+        let end = if is_end(&range.end) { &[][..] } else { &range.end };
+        self.push(Code::DeleteRange, space, &range.start, end)
+    }
+
+    pub fn define(&mut self, space: KeyspaceId, info: &KeyspaceInfo) -> Result<()> {
+        let mut body = Vec::new();
+        info.encode(&mut body);
+        self.push(Code::Define, space, &[], &body)
+    }
+
+    pub fn drop_keyspace(&mut self, space: KeyspaceId) -> Result<()> {
+        self.push(Code::Drop, space, &[], &[])
+    }
+
+    fn push(&mut self, code: Code, space: KeyspaceId, key: &[u8], body: &[u8]) -> Result<()> {
+        self.begin(code, space, key, body.len(), body.len())?;
+        self.record.extend_from_slice(body);
+        Ok(())
+    }
+
+    /// Writes all of an operation but its body.
+    #[inline]
+    fn begin(
+        &mut self,
+        code: Code,
+        space: KeyspaceId,
+        key: &[u8],
+        value_len: usize,
+        body_len: usize,
+    ) -> Result<()> {
+        let counted_len = self.counted_len + (key.len() + value_len).max(MIN_OP_LEN);
+        // The second test matters only for a hundred million tiny operations with expiry.
+        if counted_len > MAX_COMMIT_LEN || self.record.len() + body_len > (7 << 29) {
+            return Err(Error::invalid("the batch is over the limit of 2 GiB"));
+        }
+        self.counted_len = counted_len;
+        self.footprint.add(space, key.len() + body_len);
+        self.record.push(code as u8);
+        self.record.varint(space.0.into());
+        self.record.sized(key);
+        self.record.varint(body_len as u64);
+        Ok(())
+    }
+
+    /// Lets `patch` overwrite the key and payload of each write, for what is known only at commit.
+    pub fn patch_writes<E>(
+        &mut self,
+        mut patch: impl FnMut(&mut [u8], &mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut rest = &mut self.record[HEADER_LEN..];
+        while let Some((code, key, body)) = locate(rest) {
+            let (op, after) = rest.split_at_mut(body.end);
+            let (before_body, body) = op.split_at_mut(body.start);
+            if code == Code::Write {
+                patch(&mut before_body[key], body)?;
+            }
+            rest = after;
+        }
+        Ok(())
+    }
+}
+
+/// The first operation's code, and where its key and body lie in `encoded`.
+fn locate(encoded: &[u8]) -> Option<(Code, Range<usize>, Range<usize>)> {
+    let op = Op::decode(&mut Decoder(encoded))?;
+    let within = |part: &[u8]| {
+        let start = part.as_ptr().addr() - encoded.as_ptr().addr();
+        start..start + part.len()
+    };
+    Some((op.code, within(op.key), within(op.body)))
+}
+
+#[inline]
+pub(crate) fn check_sizes(key: &[u8], value: &[u8]) -> Result<()> {
+    let (what, len, limit) = match (key.len(), value.len()) {
+        (len, _) if len > MAX_KEY_LEN => ("key", len, "64 KiB"),
+        (_, len) if len > MAX_VALUE_LEN => ("value", len, "1 GiB"),
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format_args!("a {what} of {len} bytes is over the limit of {limit}")))
+}

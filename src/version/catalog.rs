@@ -1,0 +1,154 @@
+//! The keyspaces that exist, and the options stored with each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::env::clock::{Timestamp, millis};
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::encoding::{Decoder, Encode};
+use crate::format::number::KeyspaceId;
+use crate::format::operator::{Operator, Operators};
+use crate::uid::Epoch;
+use crate::version::gaps::Gaps;
+
+/// How a keyspace's tables trade speed for space.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Compression {
+    /// Values are stored as they are.
+    None,
+    /// Each value is compressed by itself, with FSST or LZ4, so a read decodes only what it wants.
+    #[default]
+    Fast,
+    /// Blocks of 16 KiB are deflated. It is the smallest, and a `get` takes tens of microseconds.
+    Dense,
+}
+
+/// A keyspace's name and stored options.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyspaceInfo {
+    /// The name, of 1 to 255 bytes.
+    pub name: String,
+    /// The name of its key type, such as `raw`, `uid64` or `(string,uid64)`.
+    pub key_type: String,
+    /// The instant from which the times in its IDs count.
+    pub epoch: Epoch,
+    /// How long after its ID's time an entry expires.
+    pub retention: Option<Duration>,
+    /// How tables are compressed when they are next written.
+    pub compression: Compression,
+    /// The name of its merge operator.
+    pub merge_operator: Option<String>,
+}
+
+impl KeyspaceInfo {
+    pub(crate) fn new(name: &str, key_type: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            key_type: key_type.to_owned(),
+            epoch: Epoch::default(),
+            retention: None,
+            compression: Compression::default(),
+            merge_operator: None,
+        }
+    }
+
+    /// The first key that retention keeps at `now`.
+    #[inline]
+    pub(crate) fn floor(&self, now: impl FnOnce() -> Timestamp) -> Option<[u8; 8]> {
+        let expired = self.retention.map(millis)? + self.epoch.unix_millis();
+        let first_kept = (now().0 + 1).saturating_sub(expired);
+        Some(first_kept.saturating_mul(1 << 22).to_be_bytes())
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        out.sized(self.name.as_bytes());
+        out.sized(self.key_type.as_bytes());
+        out.varint(self.epoch.unix_millis());
+        out.varint(self.retention.map_or(0, millis));
+        out.push(self.compression as u8);
+        out.sized(self.merge_operator.as_deref().unwrap_or_default().as_bytes());
+    }
+
+    pub(crate) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
+        use Compression::{Dense, Fast};
+        Some(Self {
+            name: input.text()?,
+            key_type: input.text()?,
+            epoch: Epoch::from_unix_millis(input.amount()?).ok()?,
+            retention: Some(Duration::from_millis(input.amount()?)).filter(|kept| !kept.is_zero()),
+            compression: *[Compression::None, Fast, Dense].get(usize::from(input.byte()?))?,
+            merge_operator: Some(input.text()?).filter(|name| !name.is_empty()),
+        })
+    }
+}
+
+/// One keyspace, from one change of its options to the next.
+pub(crate) struct Space {
+    pub id: KeyspaceId,
+    pub info: KeyspaceInfo,
+    pub gaps: Gaps,
+    operator: Option<Operator>,
+}
+
+impl Space {
+    pub fn can_fold(&self) -> bool {
+        self.operator.is_some()
+    }
+
+    pub fn operator(&self) -> Result<&Operator> {
+        self.operator.as_ref().ok_or_else(|| {
+            let KeyspaceInfo { name, merge_operator, .. } = &self.info;
+            let lack = match merge_operator {
+                Some(wanted) => {
+                    format!("needs the merge operator {wanted:?}, which is not registered")
+                }
+                None => "has no merge operator".to_owned(),
+            };
+            Error::new(ErrorKind::Merge, format!("keyspace {name:?} {lack}"))
+        })
+    }
+}
+
+/// The keyspaces at one point in the order of commits.
+#[derive(Clone, Default)]
+pub(crate) struct Catalog {
+    spaces: BTreeMap<KeyspaceId, Arc<Space>>,
+    pub next_id: KeyspaceId,
+}
+
+impl Catalog {
+    #[inline]
+    pub fn get(&self, id: KeyspaceId) -> Option<&Space> {
+        self.spaces.get(&id).map(|space| &**space)
+    }
+
+    #[inline]
+    pub fn require(&self, id: KeyspaceId) -> Result<&Space> {
+        self.get(id).ok_or_else(|| Error::new(ErrorKind::NotFound, "the keyspace has been dropped"))
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<Space>> {
+        self.spaces.values().find(|space| space.info.name == name)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Space> {
+        self.spaces.values().map(|space| &**space)
+    }
+
+    pub fn len(&self) -> usize {
+        self.spaces.len()
+    }
+
+    /// Adds a keyspace, or replaces its options.
+    pub fn define(&mut self, id: KeyspaceId, info: KeyspaceInfo, operators: &Operators) {
+        let operator = info.merge_operator.as_deref().and_then(|name| operators.get(name));
+        self.spaces.insert(id, Arc::new(Space { id, info, gaps: Gaps::default(), operator }));
+        self.next_id = self.next_id.max(KeyspaceId(id.0 + 1));
+    }
+
+    pub fn remove(&mut self, id: KeyspaceId) {
+        self.spaces.remove(&id);
+    }
+}
