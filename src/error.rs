@@ -82,6 +82,12 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn forked() -> Self {
+        let why = "the database was opened before a fork: drop its handles and open it again";
+        Self::new(ErrorKind::Closed, why)
+    }
+
+    #[cold]
     pub(crate) fn corrupt(path: &Path, offset: u64, what: impl Display) -> Self {
         let message = format!("{} is damaged at offset {offset}: {what}", path.display());
         let place = Some((path.to_owned(), offset));

@@ -52,6 +52,7 @@ impl Engine {
         durability: Durability,
         mut decide: impl FnMut(&mut Ops, &mut Writer) -> Result<T, Halt>,
     ) -> Result<T> {
+        self.check_open()?;
         let mut has_flushed = false;
         let (mut writer, decision) = loop {
             let mut writer = self.writer.0.lock();

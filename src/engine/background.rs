@@ -15,7 +15,7 @@ use crate::compaction::Effort;
 use crate::engine::{Alarm, Alarms, Engine};
 use crate::env::clock::millis;
 use crate::env::cpu;
-use crate::error::{Context, ErrorKind, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::number::{Seq, Tick};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -89,6 +89,9 @@ impl Running {
     }
 
     pub fn close(&self) -> Result<()> {
+        if self.engine.origin.is_forked() {
+            return Err(Error::forked());
+        }
         // Holding this makes a second caller wait until the database really is closed.
         let mut threads = self.threads.lock();
         if !self.engine.begin_closing() {
@@ -105,7 +108,9 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if let Err(error) = self.close() {
+        if self.engine.origin.is_forked() {
+            std::mem::forget((self.engine.clone(), std::mem::take(self.threads.get_mut())));
+        } else if let Err(error) = self.close() {
             log::error!("closing the database failed: {error}");
         }
     }

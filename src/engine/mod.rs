@@ -27,6 +27,7 @@ pub(crate) use writer::{Ids, Logs, RetiredLog, Writer};
 use crate::env::clock::{Clock, SteadyClock, SystemClock};
 use crate::env::cpu::Padded;
 use crate::env::fs::{FileSystem, Folder, Lock, OsFileSystem};
+use crate::env::process::Origin;
 use crate::env::sizes::Sizes;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::number::KeyspaceId;
@@ -98,6 +99,7 @@ pub(crate) struct Engine {
     /// The error after which the files' state is unknown, and nothing more may be written.
     failure: OnceLock<Error>,
     closed: AtomicBool,
+    pub origin: Origin,
 }
 
 impl Engine {
@@ -135,6 +137,7 @@ impl Engine {
             background_errors: Mutex::default(),
             failure: OnceLock::new(),
             closed: AtomicBool::new(false),
+            origin: Origin::here(),
         }
     }
 
@@ -155,11 +158,14 @@ impl Engine {
 
     #[inline]
     pub fn is_open(&self) -> bool {
-        !self.closed.load(Ordering::Acquire)
+        !self.closed.load(Ordering::Acquire) && !self.origin.is_forked()
     }
 
     #[inline]
     pub fn check_open(&self) -> Result<()> {
+        if self.origin.is_forked() {
+            return Err(Error::forked());
+        }
         if self.is_open() { Ok(()) } else { Err(Error::closed()) }
     }
 

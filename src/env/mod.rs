@@ -4,5 +4,6 @@ pub(crate) mod clock;
 pub(crate) mod cpu;
 pub(crate) mod fs;
 pub(crate) mod parallel;
+pub(crate) mod process;
 pub(crate) mod sizes;
 pub(crate) mod sync;
