@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 use crate::compaction::Effort;
 use crate::engine::{Alarm, Alarms, Engine};
 use crate::env::clock::millis;
-use crate::env::cpu;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::number::{Seq, Tick};
 
@@ -151,7 +150,6 @@ impl Flusher {
 }
 
 fn compact(engine: &Engine, rest: &Rest) -> Result<()> {
-    cpu::give_way();
     loop {
         // At rest, the flush that is about to come goes first, so that one pass merges it all.
         let settled = rest.lasted(AT_REST) && engine.writer.0.lock().logs.len() < LARGE_LOGS;

@@ -1,4 +1,4 @@
-//! Hints to the processor and its scheduler. None changes what a program computes.
+//! Hints to the processor. None changes what a program computes.
 #![allow(unsafe_code)]
 
 pub(crate) const CACHE_LINE: usize = 64;
@@ -32,13 +32,4 @@ pub(crate) fn prefetch_all(bytes: &[u8]) {
         at += 2 * CACHE_LINE;
     }
     prefetch(start.wrapping_add(last));
-}
-
-/// Lets other threads go first when this one competes with them for a core.
-pub(crate) fn give_way() {
-    // On Linux a nice value belongs to a thread.
-    #[cfg(all(target_os = "linux", not(miri)))]
-    if rustix::process::getpriority_process(None).is_ok_and(|nice| nice < 5) {
-        let _ = rustix::process::setpriority_process(None, 5);
-    }
 }

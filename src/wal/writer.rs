@@ -69,8 +69,8 @@ impl Log {
         if log.offset == FILE_HEADER_LEN {
             return Ok(None);
         }
-        let (number, path) = (log.number, folder.path(Name::Log(log.number)));
-        let file = folder.fs.reopen(&path).context("open", &path)?;
+        let number = log.number;
+        let file = folder.reopen(Name::Log(number))?;
         Ok(file.map(|file| Self::new(LogFile { number, file }, log.len, log.offset, last)))
     }
 

@@ -1,42 +1,50 @@
-//! Immutable files: written once from start to end, then read in checksummed parts.
+//! Immutable files, which are read in checksummed parts.
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use super::descriptors::{Held, Slot};
 use super::{File, Folder, Map, Name};
 use crate::env::cpu;
 use crate::error::{Error, Result};
 use crate::format::encoding::{CHECKSUM_LEN, Place};
 use crate::format::number::FileNumber;
 
-/// Half of what Linux allows a process by default. Further files are read without a map.
-const MAX_MAPS: usize = 32_000;
+const COPY_STEP: u64 = 256 << 10;
 
 /// A table or blob file. It is opened at its first read, and if it is obsolete it is deleted when
 /// the last version that holds it drops.
 pub(crate) struct DataFile {
-    folder: Arc<Folder>,
+    pub(super) folder: Arc<Folder>,
     pub name: Name,
     /// The number under which the file was written, which seeds its checksums.
     pub salt: FileNumber,
     pub len: u64,
     obsolete: AtomicBool,
     handle: OnceLock<Handle>,
+    damage: OnceLock<Error>,
 }
 
 enum Handle {
     Mapped(Map),
-    Held(Arc<dyn File>),
-    /// Borrows a descriptor from the folder for each read.
-    Cached,
+    Held(Held),
+    /// Has a descriptor until the process needs it for something else.
+    Cached(Arc<Slot>),
 }
 
 impl DataFile {
     pub fn new(folder: Arc<Folder>, name: Name, salt: FileNumber, len: u64) -> Self {
-        Self { folder, name, salt, len, obsolete: AtomicBool::new(false), handle: OnceLock::new() }
+        let obsolete = AtomicBool::new(false);
+        Self { folder, name, salt, len, obsolete, handle: OnceLock::new(), damage: OnceLock::new() }
+    }
+
+    /// A fresh handle on the file of this name in `folder`.
+    pub fn reopened(&self, folder: &Arc<Folder>) -> Self {
+        Self::new(folder.clone(), self.name, self.salt, self.len)
     }
 
     pub fn set_obsolete(&self, obsolete: bool) {
@@ -52,10 +60,22 @@ impl DataFile {
 
     #[cold]
     pub fn corrupt(&self, offset: u64, what: impl Display) -> Error {
-        self.folder.corrupt(self.name, offset, what)
+        self.note_damage(self.folder.corrupt(self.name, offset, what))
     }
 
-    /// Opens the file now, so that it stays readable if another process deletes it.
+    /// The first error that showed the file to be corrupt, unreadable or missing.
+    pub fn damage(&self) -> Option<Error> {
+        self.damage.get().cloned()
+    }
+
+    #[cold]
+    pub fn note_damage(&self, error: Error) -> Error {
+        self.damage.get_or_init(|| error.clone());
+        error
+    }
+
+    /// Opens the file now, so that it stays readable if another process deletes it. That takes a
+    /// map or a descriptor, and is not promised once the process has run out of both.
     pub fn take_hold(&self) -> Result<()> {
         self.handle().map(drop)
     }
@@ -67,23 +87,57 @@ impl DataFile {
 
     #[cold]
     fn open(&self) -> Result<&Handle> {
-        let Folder { access, maps, .. } = &*self.folder;
-        let (file, len) = self.folder.open(self.name)?;
+        let file = self.open_by_name()?.ok_or_else(|| self.missing())?;
+        Ok(self.handle.get_or_init(|| self.keep(file)))
+    }
+
+    fn open_by_name(&self) -> Result<Option<Arc<dyn File>>> {
+        let Some((file, len)) = self.folder.open_if_present(self.name)? else { return Ok(None) };
         if len != self.len {
             let what = format!("the file has {len} bytes instead of {}", self.len);
             return Err(self.corrupt(len.min(self.len), what));
         }
-        Ok(self.handle.get_or_init(|| {
-            let may_map = access.map && maps.load(Relaxed) < MAX_MAPS;
-            match may_map.then(|| file.map()) {
-                Some(Ok(map)) => {
-                    maps.fetch_add(1, Relaxed);
-                    Handle::Mapped(map)
-                }
-                _ if access.shared => Handle::Held(file),
-                _ => Handle::Cached,
-            }
-        }))
+        Ok(Some(file))
+    }
+
+    fn keep(&self, file: Arc<dyn File>) -> Handle {
+        let folder = &self.folder;
+        if folder.may_map()
+            && let Ok(map) = file.map()
+        {
+            return Handle::Mapped(map);
+        }
+        if folder.access.shared
+            && let Some(held) = folder.descriptors.hold(&file)
+        {
+            return Handle::Held(held);
+        }
+        let slot = Slot::new(folder.id);
+        folder.descriptors.cache(&slot, file);
+        Handle::Cached(slot)
+    }
+
+    fn refill(&self, slot: &Arc<Slot>) -> Result<Arc<dyn File>> {
+        let file = self.open_by_name()?.ok_or_else(|| self.vanished())?;
+        self.folder.descriptors.cache(slot, file.clone());
+        Ok(file)
+    }
+
+    fn missing(&self) -> Error {
+        self.note_damage(self.folder.missing(self.name))
+    }
+
+    /// The file was there once. Beside a writer, its going is no sign of damage.
+    fn vanished(&self) -> Error {
+        if !self.folder.access.shared {
+            return self.missing();
+        }
+        let why = "it was deleted, and no descriptor was left to hold it: open the database again";
+        Error::io(
+            "read",
+            &self.folder.path(self.name),
+            io::Error::new(io::ErrorKind::NotFound, why),
+        )
     }
 
     /// A part's bytes, unchecked, if they can be had without a system call.
@@ -116,11 +170,16 @@ impl DataFile {
         }
         let file = match self.handle()? {
             Handle::Mapped(map) => return Ok(Cow::Borrowed(&map.bytes[offset as usize..][..len])),
-            Handle::Held(file) => file.clone(),
-            Handle::Cached => self.folder.open_cached(self.name)?,
+            Handle::Held(held) => held.file.clone(),
+            Handle::Cached(slot) => slot.get().map_or_else(|| self.refill(slot), Ok)?,
         };
+        self.read_from(&*file, offset, len)
+    }
+
+    fn read_from(&self, file: &dyn File, offset: u64, len: usize) -> Result<Cow<'_, [u8]>> {
         let mut buffer = vec![0; len];
-        self.folder.read_at(self.name, &*file, offset, &mut buffer)?;
+        let read = self.folder.read_at(self.name, file, offset, &mut buffer);
+        read.map_err(|error| self.note_damage(error))?;
         Ok(Cow::Owned(buffer))
     }
 
@@ -159,101 +218,36 @@ impl DataFile {
         }
     }
 
-    /// Gives `target` a file of the same name and bytes: a hard link if allowed and possible.
-    pub fn copy_to(&self, target: &Folder, may_link: bool) -> Result<()> {
-        let (from, to) = (self.folder.path(self.name), target.path(self.name));
-        if may_link && target.fs.hard_link(&from, &to).is_ok() {
-            return Ok(());
+    /// Gives `target` a file of the same name and bytes, and says whether that is a hard link.
+    pub fn copy_to(&self, target: &Folder, may_link: bool) -> Result<bool> {
+        if may_link && self.folder.hard_link(self.name, target).is_ok() {
+            return Ok(true);
         }
-        const STEP: u64 = 256 << 10;
-        let file = target.create(self.name)?;
-        for offset in (0..self.len).step_by(STEP as usize) {
-            self.read_ahead(offset..offset + 8 * STEP);
-            let bytes = self.read_raw(offset, STEP.min(self.len - offset) as usize)?;
-            target.write_at(self.name, &*file, offset, &bytes)?;
+        // Under a map, a failing device raises a signal. So the handle serves only if the name is gone.
+        let source = self.open_by_name()?;
+        let copy = target.create(self.name)?;
+        for offset in (0..self.len).step_by(COPY_STEP as usize) {
+            let len = COPY_STEP.min(self.len - offset) as usize;
+            let bytes = match &source {
+                Some(source) => self.read_from(&**source, offset, len)?,
+                None => {
+                    self.read_ahead(offset..offset + 8 * COPY_STEP);
+                    self.read_raw(offset, len)?
+                }
+            };
+            target.write_at(self.name, &*copy, offset, &bytes)?;
         }
-        target.sync_file(self.name, &*file)
+        target.sync_file(self.name, &*copy)?;
+        Ok(false)
     }
 }
 
 impl Drop for DataFile {
     fn drop(&mut self) {
         // Windows cannot delete a file that is still mapped.
-        if matches!(self.handle.take(), Some(Handle::Mapped(_))) {
-            self.folder.maps.fetch_sub(1, Relaxed);
-        }
+        drop(self.handle.take());
         if *self.obsolete.get_mut() {
             self.folder.remove(self.name);
         }
-    }
-}
-
-/// Writes a [`DataFile`], which starts out obsolete: unless it is kept, it deletes itself.
-pub(crate) struct FileWriter {
-    file: Arc<dyn File>,
-    data: DataFile,
-    buffer: Vec<u8>,
-    /// Writes are of this size and aligned to it, which lets the page cache use large pages.
-    write_len: usize,
-}
-
-impl FileWriter {
-    pub fn create(
-        folder: &Arc<Folder>,
-        name: fn(FileNumber) -> Name,
-        write_len: usize,
-    ) -> Result<Self> {
-        let number = folder.new_number();
-        let data = DataFile::new(folder.clone(), name(number), number, 0);
-        data.set_obsolete(true);
-        Ok(Self { file: folder.create(data.name)?, data, buffer: Vec::new(), write_len })
-    }
-
-    /// Where the next byte goes.
-    #[inline]
-    pub fn place(&self) -> Place {
-        Place { file: self.data.salt, offset: self.data.len + self.buffer.len() as u64 }
-    }
-
-    #[inline]
-    pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
-        while let Some(fill) = bytes.split_off(..self.write_len - self.buffer.len()) {
-            self.buffer.reserve_exact(fill.len());
-            self.buffer.extend_from_slice(fill);
-            let start = self.data.len;
-            self.drain()?;
-            self.file.start_writeback(start..self.data.len);
-        }
-        let needed = self.buffer.len() + bytes.len();
-        if needed > self.buffer.capacity() {
-            self.buffer.reserve_exact((4 * needed).min(self.write_len) - self.buffer.len());
-        }
-        self.buffer.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    /// Writes `bytes` and their checksum. Returns where they lie, checksum included.
-    #[inline]
-    pub fn write_sealed(&mut self, bytes: &[u8]) -> Result<(u64, usize)> {
-        let place = self.place();
-        self.write(bytes)?;
-        self.write(&place.checksum(bytes).to_le_bytes())?;
-        Ok((place.offset, bytes.len() + CHECKSUM_LEN))
-    }
-
-    fn drain(&mut self) -> Result<()> {
-        let DataFile { folder, name, len, .. } = &mut self.data;
-        folder.write_at(*name, &*self.file, *len, &self.buffer)?;
-        folder.bytes_written.fetch_add(self.buffer.len() as u64, Relaxed);
-        *len += self.buffer.len() as u64;
-        self.buffer.clear();
-        Ok(())
-    }
-
-    /// Writes the rest and syncs the file. Its name is durable only once the folder is synced.
-    pub fn finish(mut self) -> Result<DataFile> {
-        self.drain()?;
-        self.data.folder.sync_file(self.data.name, &*self.file)?;
-        Ok(self.data)
     }
 }

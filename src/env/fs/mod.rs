@@ -1,16 +1,20 @@
 //! The seam for all file I/O.
 //!
 //! The engine assumes no more of a file system than this: what [`File::sync`] has covered survives
-//! a power cut, and so do a folder's entries once [`FileSystem::sync_dir`] has covered them. Of
+//! a power cut, and so do a folder's entries once [`Dir::sync`] has covered them. Of
 //! everything else, any part may be lost. A rename is all or nothing.
 //!
 //! Syncs track their callers, so that a simulated disk can tell them apart and leave out each.
 
 mod data_file;
+mod descriptors;
+mod file_writer;
 mod folder;
+mod listing;
 mod name;
 mod os;
 
+use std::any::Any;
 use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
@@ -19,31 +23,61 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub(crate) use data_file::{DataFile, FileWriter};
-pub(crate) use folder::{Access, Folder, Listing};
+pub(crate) use data_file::DataFile;
+pub(crate) use descriptors::Descriptors;
+pub(crate) use file_writer::FileWriter;
+pub(crate) use folder::{Access, Folder};
+pub(crate) use listing::Listing;
 pub(crate) use name::Name;
 pub(crate) use os::OsFileSystem;
 
+/// The only calls that take a path.
 pub(crate) trait FileSystem: Send + Sync {
     /// Creates one folder, in a parent that exists.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
-    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>>;
-    #[track_caller]
-    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
-    /// Locks a file, creating it if need be, until the result drops. Fails with `WouldBlock`.
-    fn lock(&self, path: &Path) -> io::Result<Lock>;
-    /// Creates a file that does not exist yet.
-    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
-    /// Opens a file for reading.
-    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
-    /// Opens a file for writing too, unless that is not permitted or it has another name, whose
-    /// owner would see the change.
-    fn reopen(&self, path: &Path) -> io::Result<Option<Arc<dyn File>>>;
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()>;
-    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn open_dir(&self, path: &Path) -> io::Result<Arc<dyn Dir>>;
+    /// The budget that all databases on this file system share.
+    fn descriptors(&self) -> Arc<Descriptors>;
 }
 
+/// An open folder. It stays the same one, wherever its path comes to lead.
+pub(crate) trait Dir: Any + Send + Sync {
+    fn list(&self) -> io::Result<Vec<OsString>>;
+    #[track_caller]
+    fn sync(&self) -> io::Result<()>;
+    /// Keeps other writers out until the result drops. Fails with `WouldBlock`.
+    fn lock(&self, if_absent: IfAbsent) -> io::Result<Lock>;
+    /// Creates a file that does not exist yet.
+    fn create(&self, name: Name) -> io::Result<Arc<dyn File>>;
+    /// Opens a file for reading.
+    fn open(&self, name: Name) -> io::Result<Arc<dyn File>>;
+    /// Opens a file for writing too, unless that is not permitted or it has another name, whose
+    /// owner would see the change.
+    fn reopen(&self, name: Name) -> io::Result<Option<Arc<dyn File>>>;
+    fn rename(&self, from: Name, to: Name) -> io::Result<()>;
+    /// Gives a file the same name in another folder.
+    fn hard_link(&self, name: Name, target: &dyn Dir) -> io::Result<()>;
+    fn remove(&self, name: Name) -> io::Result<()>;
+    /// A file's length, or 0 if it is plain that deleting it would not free that much.
+    fn reserved_len(&self, name: Name) -> io::Result<u64>;
+    /// Whether a name is known to be absent.
+    fn lacks(&self, name: Name) -> bool;
+    /// Whether the folder itself is known to have been deleted.
+    fn is_deleted(&self) -> bool;
+    /// Whether an absolute path, which need not exist, leads to this folder or below it.
+    fn contains(&self, path: &Path) -> bool;
+    /// Whether no network and no other process stands between a map and the device.
+    fn is_local(&self) -> bool;
+}
+
+/// What locking does about a lock file that is not there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfAbsent {
+    Create,
+    Skip,
+}
+
+/// Unlocks when it drops, except in a forked child.
 pub(crate) type Lock = Box<dyn Send + Sync>;
 
 pub(crate) trait File: Send + Sync {
@@ -53,11 +87,15 @@ pub(crate) trait File: Send + Sync {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Grows an empty file to `len` zeros, and reserves their space where that is possible.
     fn allocate(&self, len: u64) -> io::Result<()>;
+    /// Grows or shrinks a file that is never read to `len` bytes of disk space, or leaves it as it is.
+    fn reserve(&self, len: u64) -> io::Result<()>;
+    /// Whether the file still has a name. True where the system cannot tell.
+    fn is_linked(&self) -> io::Result<bool>;
     #[track_caller]
     fn sync(&self) -> io::Result<()>;
     /// Starts writing a part to the disk, so that a later sync has less to wait for.
     fn start_writeback(&self, _part: Range<u64>) {}
-    /// Maps a file that will never change again.
+    /// Maps a file that will never change again, if the process can spare a map.
     fn map(&self) -> io::Result<Map>;
     /// Maps an allocated file for writing, where such writes are known to be safe.
     fn map_for_writing(&self) -> Option<Box<dyn WriteMap>>;

@@ -9,12 +9,16 @@ use crate::format::number::{FileNumber, Level};
 pub(crate) enum Name {
     Lock,
     Manifest,
+    /// Holds disk space, which is given up when the disk is full.
+    Reserve,
     Log(FileNumber),
     /// The level is in the name so that repair can order tables without the manifest.
     Table(FileNumber, Level),
     Blob(FileNumber),
     /// A table or manifest that is still being written.
     Temp(FileNumber),
+    /// The same in format 1. Other programs use such names too, so the name alone proves nothing.
+    Format1Temp(FileNumber),
 }
 
 impl Name {
@@ -26,7 +30,11 @@ impl Name {
             "manifest" => Self::Manifest,
             "wal" => Self::Log(number(stem)?),
             "blob" => Self::Blob(number(stem)?),
-            "tmp" => Self::Temp(number(stem)?),
+            "reserve" => Self::Reserve,
+            "tmp" => match stem.strip_prefix("firndb-") {
+                Some(digits) => Self::Temp(number(digits)?),
+                None => Self::Format1Temp(number(stem)?),
+            },
             "table" => {
                 let (digits, level) = stem.split_once("-L")?;
                 Self::Table(number(digits)?, Level(level.parse().ok()?).min(Level::BOTTOM))
@@ -38,8 +46,9 @@ impl Name {
 
     pub fn number(self) -> Option<FileNumber> {
         match self {
-            Self::Lock | Self::Manifest => None,
-            Self::Log(n) | Self::Table(n, _) | Self::Blob(n) | Self::Temp(n) => Some(n),
+            Self::Lock | Self::Manifest | Self::Reserve => None,
+            Self::Log(n) | Self::Table(n, _) | Self::Blob(n) => Some(n),
+            Self::Temp(n) | Self::Format1Temp(n) => Some(n),
         }
     }
 
@@ -53,10 +62,12 @@ impl Display for Name {
         match self {
             Self::Lock => f.write_str("firndb.lock"),
             Self::Manifest => f.write_str("firndb.manifest"),
+            Self::Reserve => f.write_str("firndb.reserve"),
             Self::Log(number) => write!(f, "{:06}.wal", number.0),
             Self::Table(number, level) => write!(f, "{:06}-L{}.table", number.0, level.0),
             Self::Blob(number) => write!(f, "{:06}.blob", number.0),
-            Self::Temp(number) => write!(f, "{:06}.tmp", number.0),
+            Self::Temp(number) => write!(f, "firndb-{:06}.tmp", number.0),
+            Self::Format1Temp(number) => write!(f, "{:06}.tmp", number.0),
         }
     }
 }

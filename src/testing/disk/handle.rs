@@ -77,6 +77,22 @@ impl File for Handle {
         })
     }
 
+    /// Only the space is simulated: the file has no bytes.
+    fn reserve(&self, len: u64) -> io::Result<()> {
+        let len = len as usize;
+        self.disk.call(Call::Allocate, |state| {
+            let used = state.image.space_used();
+            let free = state.capacity.map_or(len, |all| all.saturating_sub(used));
+            full_unless(len <= state.image.file(self.inode).space + free)
+        })?;
+        self.disk.0.lock().image.file_mut(self.inode).space = len;
+        Ok(())
+    }
+
+    fn is_linked(&self) -> io::Result<bool> {
+        Ok(self.disk.0.lock().image.named().contains(&self.inode))
+    }
+
     #[track_caller]
     fn sync(&self) -> io::Result<()> {
         let site = SyncSite::new(self.path.extension().unwrap_or_default());

@@ -123,8 +123,11 @@ impl Image {
 
     /// The bytes that all files with a name take.
     pub fn space_used(&self) -> usize {
-        let named = inodes(self.folders.values().flat_map(|folder| folder.cached.values()));
-        named.iter().map(|inode| self.files[inode].space).sum()
+        self.named().iter().map(|inode| self.files[inode].space).sum()
+    }
+
+    pub(super) fn named(&self) -> BTreeSet<Inode> {
+        inodes(self.folders.values().flat_map(|folder| folder.cached.values()))
     }
 
     fn folder(&self, path: &Path) -> io::Result<&Folder> {

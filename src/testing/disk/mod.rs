@@ -4,6 +4,7 @@
 //! folder may be lost by itself. Any call can be made to fail, and any sync to do nothing.
 
 mod contents;
+mod dir;
 mod handle;
 mod image;
 
@@ -19,12 +20,15 @@ use parking_lot::Mutex;
 
 use contents::Contents;
 pub use contents::PAGE;
-use handle::Handle;
+use dir::OpenDir;
 pub use image::Image;
 use image::{Inode, Node};
 
 use crate::Options;
-use crate::env::fs::{File, FileSystem, Lock};
+use crate::env::fs::{Descriptors, Dir, FileSystem};
+
+/// Low enough that cached descriptors are given up in ordinary runs.
+const DESCRIPTOR_LIMIT: usize = 64;
 
 /// The kinds of call that can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +41,7 @@ pub enum Call {
     Map,
     /// Creates, renames, links or deletes.
     Name,
-    /// Grows a file.
+    /// Grows a file, or resizes the reserve.
     Allocate,
     /// Writes to a file.
     Write,
@@ -136,6 +140,7 @@ pub struct State {
     pub watcher: Option<Watcher>,
     open: Vec<Inode>,
     locked: BTreeSet<PathBuf>,
+    descriptors: Option<Arc<Descriptors>>,
 }
 
 impl State {
@@ -205,66 +210,19 @@ impl Disk {
     }
 }
 
-struct Locked(Disk, PathBuf);
-
-impl Drop for Locked {
-    fn drop(&mut self) {
-        self.0.0.lock().locked.remove(&self.1);
-    }
-}
-
 impl FileSystem for Disk {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         self.call(Call::Name, |state| state.image.link(path, Node::Folder))
     }
 
-    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        self.call(Call::Look, |state| state.image.list(dir))
+    fn open_dir(&self, path: &Path) -> io::Result<Arc<dyn Dir>> {
+        self.call(Call::Look, |state| state.image.list(path))?;
+        Ok(Arc::new(OpenDir { disk: self.clone(), path: path.to_owned() }))
     }
 
-    #[track_caller]
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        let site = SyncSite::new("folder".as_ref());
-        self.call(Call::Sync, |state| match state.obeys(site) {
-            true => state.image.sync_dir(dir, &state.open),
-            false => Ok(()),
-        })
-    }
-
-    fn lock(&self, path: &Path) -> io::Result<Lock> {
-        self.call(Call::Name, |state| state.image.inode(path).or_else(|_| state.create(path)))?;
-        if !self.0.lock().locked.insert(path.to_owned()) {
-            return Err(ErrorKind::WouldBlock.into());
-        }
-        Ok(Box::new(Locked(self.clone(), path.to_owned())))
-    }
-
-    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(Handle::new(self, self.call(Call::Name, |state| state.create(path))?, path)))
-    }
-
-    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        let inode = self.call(Call::Look, |state| state.image.inode(path))?;
-        Ok(Arc::new(Handle::new(self, inode, path)))
-    }
-
-    fn reopen(&self, path: &Path) -> io::Result<Option<Arc<dyn File>>> {
-        self.open(path).map(Some)
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.call(Call::Name, |State { image, .. }| {
-            image.change(&[(from, None), (to, Some(Node::File(image.inode(from)?)))])
-        })
-    }
-
-    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.call(Call::Name, |State { image, .. }| image.link(to, Node::File(image.inode(from)?)))
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        self.call(Call::Name, |State { image, .. }| {
-            image.inode(path).and_then(|_| image.change(&[(path, None)]))
-        })
+    fn descriptors(&self) -> Arc<Descriptors> {
+        // Each disk has its own, so that runs in one process do not sway each other.
+        let new = || Arc::new(Descriptors::new(|| DESCRIPTOR_LIMIT));
+        self.0.lock().descriptors.get_or_insert_with(new).clone()
     }
 }
