@@ -1,7 +1,7 @@
 //! The Raft log, with the vote and the committed and purged positions.
 //!
 //! A power cut keeps a prefix of the commits, so it leaves no hole in the log. It may take the
-//! latest purge or committed position, and openraft then works those out again.
+//! latest purge, which openraft works out again, and a committed position that no replay relies on.
 
 use std::fmt::Debug;
 use std::io;
@@ -16,6 +16,7 @@ use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader, RaftTypeCo
 
 use super::PIECE_BYTES;
 use super::record::{self, decode, encode};
+use super::replay::Replay;
 use super::worker::{Caller, Worker};
 use crate::{Batch, Db, Durability, Keyspace};
 
@@ -31,6 +32,7 @@ const PURGED: &str = "purged";
 pub struct LogStore<C: RaftTypeConfig> {
     db: Db,
     reader: LogReader<C>,
+    replay: Replay,
     writer: Caller,
     syncer: Worker<IOFlushed<C>>,
 }
@@ -38,7 +40,8 @@ pub struct LogStore<C: RaftTypeConfig> {
 impl<C: RaftTypeConfig> LogStore<C> {
     /// Opens the log in `db`, creating it if it is missing.
     pub fn open(db: &Db) -> io::Result<Self> {
-        let (entries, marks) = (db.typed_keyspace("raft.log")?, db.keyspace("raft.marks")?);
+        let entries = db.typed_keyspace("raft.log")?;
+        let marks = db.keyspace("raft.marks")?;
         let to_sync = db.clone();
         let syncer = Worker::spawn("firndb-raft-sync", move |appends: Vec<IOFlushed<C>>| {
             let synced = to_sync.sync();
@@ -47,7 +50,20 @@ impl<C: RaftTypeConfig> LogStore<C> {
             }
         })?;
         let reader = LogReader { entries, marks, config: PhantomData };
-        Ok(Self { db: db.clone(), reader, writer: Caller::start("firndb-raft-log")?, syncer })
+        let replay = Replay::new(db)?;
+        let writer = Caller::start("firndb-raft-log")?;
+        Ok(Self { db: db.clone(), reader, replay, writer, syncer })
+    }
+
+    /// Saves the sync of each committed position, for a state machine that has all it applies on
+    /// the disk before it replies or shows it. With any other, a power cut would undo what was read.
+    ///
+    /// [`StateMachine`](super::StateMachine) qualifies. In the log's own database it is noticed
+    /// without this call.
+    #[must_use]
+    pub fn for_durable_machine(mut self) -> Self {
+        self.replay = Replay::Needless;
+        self
     }
 
     /// Even a deferred commit may wait, for room in a memtable.
@@ -83,7 +99,8 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
     }
 
     async fn save_committed(&mut self, committed: Option<LogIdOf<C>>) -> io::Result<()> {
-        self.commit(self.mark(COMMITTED, &committed)?, Durability::Deferred).await
+        let durability = self.replay.durability(&self.db)?;
+        self.commit(self.mark(COMMITTED, &committed)?, durability).await
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<C>>> {

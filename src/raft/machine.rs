@@ -1,8 +1,8 @@
 //! The key-value state machine.
 //!
 //! Each commit holds changes to the data together with the position that they lead to, so a crash
-//! leaves the two in step. Applying needs no sync: what a power cut takes is still in the log,
-//! because only a snapshot lets openraft purge it, and building one syncs.
+//! leaves the two in step. Each is synced, and the engine shows it to readers only after that, so
+//! neither a reply nor a view tells of anything that a power cut could take back.
 
 use std::io;
 
@@ -14,11 +14,10 @@ use openraft::{Entry, EntryPayload, OptionalSend, RaftTypeConfig, StoredMembersh
 
 use super::record::{self, encode};
 use super::snapshot::{Current, Pinned};
+use super::store::APPLIED;
 use super::worker::Caller;
 use super::{Command, PIECE_BYTES, SnapshotBuilder, SnapshotData, Store};
 use crate::{Batch, Db, Durability};
-
-const APPLIED: &str = "applied";
 
 /// openraft's state machine for a map of byte keys to byte values. A database holds one, so open
 /// it once.
@@ -98,8 +97,11 @@ where
                 applied.last_log_id = Some(log_id);
                 responders.extend(responder);
             }
+            if applied == self.applied {
+                return Ok(());
+            }
             let batch = self.with_position(batch, &applied)?;
-            self.writer.run::<C, _>(|| Ok(batch.commit_with(Durability::Deferred)?)).await?;
+            self.writer.run::<C, _>(|| Ok(batch.commit_with(Durability::Synced)?)).await?;
             self.applied = applied;
             responders.into_iter().for_each(|responder| responder.send(()));
             if bytes < PIECE_BYTES {
@@ -109,8 +111,7 @@ where
     }
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder<C> {
-        let (db, current) = (self.store.db().clone(), self.current.clone());
-        SnapshotBuilder { db, pinned: self.pin(), current }
+        SnapshotBuilder { pinned: self.pin(), current: self.current.clone() }
     }
 
     async fn install_snapshot(

@@ -29,6 +29,7 @@ mod machine;
 #[cfg(test)]
 mod power_cuts;
 mod record;
+mod replay;
 mod snapshot;
 mod store;
 mod stream;

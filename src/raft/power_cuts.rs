@@ -9,7 +9,7 @@ use openraft::type_config::alias::{EntryOf, LogIdOf};
 use openraft::{LogIdOptionExt, RaftLogReader, RaftSnapshotBuilder, Vote};
 use parking_lot::Mutex;
 
-use super::{Command, LogStore, StateMachine};
+use super::{Command, LogStore, StateMachine, Store};
 use crate::testing::disk::{Call, Disk, Fault, Image};
 use crate::{Db, Durability};
 
@@ -17,9 +17,19 @@ openraft::declare_raft_types!(Types: D = Command, R = ());
 
 /// A database each, so that neither gains from the other's syncs.
 fn open(disk: &Disk) -> (LogStore<Types>, StateMachine<Types>) {
+    let log = LogStore::open(&database(disk, "/log")).unwrap();
+    let machine = StateMachine::open(&database(disk, "/machine")).unwrap();
+    (log, machine)
+}
+
+fn open_shared(disk: &Disk) -> (LogStore<Types>, StateMachine<Types>) {
+    let db = database(disk, "/node");
+    (LogStore::open(&db).unwrap(), StateMachine::open(&db).unwrap())
+}
+
+fn database(disk: &Disk, dir: &str) -> Db {
     let options = Db::options().durability(Durability::Deferred).memory_limit(1 << 20);
-    let open = |dir| disk.mount(options.clone()).open(dir).unwrap();
-    (LogStore::open(&open("/log")).unwrap(), StateMachine::open(&open("/machine")).unwrap())
+    disk.mount(options).open(dir).unwrap()
 }
 
 fn log_id(index: u64) -> LogIdOf<Types> {
@@ -108,4 +118,96 @@ fn an_append_whose_sync_fails_is_not_acknowledged() {
         disk.0.lock().fault = Some(Fault { only: Some(Call::Sync), ..Fault::ONCE });
         assert!(log.blocking_append([entry(1)]).await.is_err());
     });
+}
+
+fn keys_shown(store: &Store) -> usize {
+    store.view().range(..).map(Result::unwrap).count()
+}
+
+/// Some of what a power cut may leave of `image`.
+fn power_cuts(image: &Image) -> impl Iterator<Item = Disk> {
+    (0..8).map(|seed| Disk::holding(image.after_power_cut(seed)))
+}
+
+/// Takes one entry through the steps that openraft does.
+async fn replicate(log: &mut LogStore<Types>, machine: &mut StateMachine<Types>, index: u64) {
+    log.blocking_append([entry(index)]).await.unwrap();
+    log.save_committed(Some(log_id(index))).await.unwrap();
+    apply(machine, index..index + 1).await;
+}
+
+#[test]
+fn a_view_never_shows_what_a_power_cut_takes_back() {
+    for open in [open, open_shared] {
+        let disk = Disk::default();
+        let (mut log, mut machine) = open(&disk);
+        let store = machine.store();
+        let moments = Arc::new(Mutex::new(Vec::new()));
+        let seen = moments.clone();
+        disk.0.lock().watcher =
+            Some(Box::new(move |image| seen.lock().push((image.clone(), keys_shown(&store)))));
+        Types::run(async {
+            for index in 0..4 {
+                replicate(&mut log, &mut machine, index).await;
+                let image = disk.image();
+                moments.lock().push((image, index as usize + 1));
+            }
+        });
+        let watcher = disk.0.lock().watcher.take();
+        drop(watcher);
+
+        for (image, shown) in moments.lock().iter() {
+            for disk in power_cuts(image) {
+                assert!(keys_shown(&open(&disk).1.store()) >= *shown);
+            }
+            // A process that is killed leaves writes in the cache, for the next one to show.
+            let restarted = Disk::holding(image.clone());
+            let (_log, machine) = open(&restarted);
+            let shown = keys_shown(&machine.store());
+            for disk in power_cuts(&restarted.image()) {
+                assert_eq!(keys_shown(&open(&disk).1.store()), shown);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_log_used_alone_keeps_the_position_to_replay_to() {
+    let disk = Disk::default();
+    Types::run(async {
+        // The keyspaces of a state machine that is no longer in use must not mislead the log.
+        let (mut log, mut machine) = open_shared(&disk);
+        replicate(&mut log, &mut machine, 0).await;
+        drop((log, machine));
+
+        let mut log = LogStore::<Types>::open(&database(&disk, "/node")).unwrap();
+        for index in 1..4 {
+            log.blocking_append([entry(index)]).await.unwrap();
+            log.save_committed(Some(log_id(index))).await.unwrap();
+            for disk in power_cuts(&disk.image()) {
+                let mut log = LogStore::<Types>::open(&database(&disk, "/node")).unwrap();
+                assert_eq!(log.read_committed().await.unwrap(), Some(log_id(index)));
+            }
+        }
+    });
+}
+
+#[test]
+fn the_committed_position_costs_no_sync_beside_a_durable_machine() {
+    let open_declared = |disk: &Disk| {
+        let (log, machine) = open(disk);
+        (log.for_durable_machine(), machine)
+    };
+    for open in [open_shared, open_declared] {
+        let disk = Disk::default();
+        let (mut log, mut machine) = open(&disk);
+        Types::run(async {
+            replicate(&mut log, &mut machine, 0).await;
+            log.blocking_append([entry(1)]).await.unwrap();
+            disk.0.lock().sync_sites.clear();
+            log.save_committed(Some(log_id(1))).await.unwrap();
+            machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
+            assert!(disk.0.lock().sync_sites.is_empty());
+        });
+    }
 }

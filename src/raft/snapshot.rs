@@ -6,7 +6,6 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use openraft::type_config::TypeConfigExt;
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{RaftSnapshotBuilder, RaftTypeConfig};
 use parking_lot::Mutex;
@@ -15,7 +14,6 @@ use super::record::{decode, encode, invalid};
 use super::store::Staged;
 use super::stream::{Decoder, Encoder};
 use super::{Store, View};
-use crate::Db;
 
 /// The contents of a snapshot. One node sends [`Self::into_reader`], and the other passes those
 /// bytes to [`Store::receive`].
@@ -110,10 +108,9 @@ impl<C: RaftTypeConfig> Current<C> {
     }
 }
 
-/// Builds a snapshot for openraft, at the cost of one sync.
+/// Builds a snapshot for openraft, without I/O: all that was applied is on the disk already.
 #[derive(Debug)]
 pub struct SnapshotBuilder<C: RaftTypeConfig> {
-    pub(super) db: Db,
     pub(super) pinned: Pinned<C>,
     pub(super) current: Current<C>,
 }
@@ -122,9 +119,6 @@ impl<C: RaftTypeConfig> RaftSnapshotBuilder<C> for SnapshotBuilder<C> {
     type SnapshotData = SnapshotData;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<C, SnapshotData>> {
-        // openraft may now purge the entries from which a power cut's losses would be applied anew.
-        let db = self.db.clone();
-        C::spawn_blocking(move || db.sync()).await??;
         self.current.offer(self.pinned.clone());
         self.pinned.to_snapshot()
     }

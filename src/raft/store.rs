@@ -13,6 +13,8 @@ use parking_lot::RwLock;
 use super::record::{self, encode};
 use crate::{Batch, Bytes, Db, Durability, Iter, KeyBounds, Keyspace, Raw, Result, Snapshot};
 
+pub(super) const RECORDS: &str = "raft.machine";
+pub(super) const APPLIED: &str = "applied";
 const DATA_PREFIX: &str = "raft.data.";
 const GENERATION: &str = "generation";
 
@@ -31,7 +33,7 @@ struct Shared {
 
 impl Store {
     pub(super) fn open(db: &Db) -> io::Result<Self> {
-        let records = db.keyspace("raft.machine")?;
+        let records = db.keyspace(RECORDS)?;
         let generation = record::read(&records, GENERATION)?.unwrap_or(0);
         let data = db.keyspace(&data_name(generation))?;
         for other in db.keyspaces()? {
