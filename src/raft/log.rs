@@ -40,6 +40,7 @@ pub struct LogStore<C: RaftTypeConfig> {
 impl<C: RaftTypeConfig> LogStore<C> {
     /// Opens the log in `db`, creating it if it is missing.
     pub fn open(db: &Db) -> io::Result<Self> {
+        record::sync_recovered(db)?;
         let entries = db.typed_keyspace("raft.log")?;
         let marks = db.keyspace("raft.marks")?;
         let to_sync = db.clone();

@@ -34,6 +34,7 @@ pub struct StateMachine<C: RaftTypeConfig> {
 impl<C: RaftTypeConfig> StateMachine<C> {
     /// Opens the state machine in `db`, creating it if it is missing.
     pub fn open(db: &Db) -> io::Result<Self> {
+        record::sync_recovered(db)?;
         let store = Store::open(db)?;
         let applied = record::read(store.records(), APPLIED)?.unwrap_or_default();
         let writer = Caller::start("firndb-raft-apply")?;
@@ -66,6 +67,7 @@ where
     type SnapshotBuilder = SnapshotBuilder<C>;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<C>>, StoredMembershipOf<C>)> {
+        self.store.origin().check()?;
         Ok((self.applied.last_log_id.clone(), self.applied.last_membership.clone()))
     }
 
@@ -73,10 +75,14 @@ where
     where
         S: Stream<Item = io::Result<EntryResponder<C>>> + Unpin + OptionalSend,
     {
+        self.store.origin().check()?;
         let data = self.store.data();
         loop {
-            let (mut batch, mut bytes) = (self.store.db().batch(), 0);
-            let (mut applied, mut responders) = (self.applied.clone(), Vec::new());
+            let mut batch = self.store.db().batch();
+            let mut bytes = 0;
+            let mut applied = self.applied.clone();
+            // One for each entry, and `None` where no client waits.
+            let mut responders = Vec::new();
             while bytes < PIECE_BYTES
                 && let Some((Entry { log_id, payload }, responder)) = entries.try_next().await?
             {
@@ -95,15 +101,15 @@ where
                     }
                 }
                 applied.last_log_id = Some(log_id);
-                responders.extend(responder);
+                responders.push(responder);
             }
-            if applied == self.applied {
+            if responders.is_empty() {
                 return Ok(());
             }
             let batch = self.with_position(batch, &applied)?;
             self.writer.run::<C, _>(|| Ok(batch.commit_with(Durability::Synced)?)).await?;
             self.applied = applied;
-            responders.into_iter().for_each(|responder| responder.send(()));
+            responders.into_iter().flatten().for_each(|responder| responder.send(()));
             if bytes < PIECE_BYTES {
                 return Ok(());
             }
@@ -111,7 +117,11 @@ where
     }
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder<C> {
-        SnapshotBuilder { pinned: self.pin(), current: self.current.clone() }
+        SnapshotBuilder {
+            pinned: self.pin(),
+            current: self.current.clone(),
+            origin: self.store.origin(),
+        }
     }
 
     async fn install_snapshot(
@@ -129,6 +139,7 @@ where
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<C, SnapshotData>>> {
+        self.store.origin().check()?;
         self.current.get()
     }
 }

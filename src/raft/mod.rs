@@ -26,6 +26,7 @@
 mod command;
 mod log;
 mod machine;
+mod origin;
 #[cfg(test)]
 mod power_cuts;
 mod record;

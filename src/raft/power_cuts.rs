@@ -162,10 +162,13 @@ fn a_view_never_shows_what_a_power_cut_takes_back() {
             }
             // A process that is killed leaves writes in the cache, for the next one to show.
             let restarted = Disk::holding(image.clone());
-            let (_log, machine) = open(&restarted);
+            let (mut log, machine) = open(&restarted);
             let shown = keys_shown(&machine.store());
+            let logged = Types::run(log.get_log_state()).unwrap();
             for disk in power_cuts(&restarted.image()) {
-                assert_eq!(keys_shown(&open(&disk).1.store()), shown);
+                let (mut log, machine) = open(&disk);
+                assert_eq!(keys_shown(&machine.store()), shown);
+                assert_eq!(Types::run(log.get_log_state()).unwrap(), logged);
             }
         }
     }

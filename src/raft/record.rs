@@ -5,7 +5,7 @@ use std::{any, io};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Keyspace;
+use crate::{Db, ErrorKind, Keyspace};
 
 pub(super) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))
@@ -23,6 +23,15 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
 
 pub(super) fn read<T: DeserializeOwned>(from: &Keyspace, key: &str) -> io::Result<Option<T>> {
     from.get_with(key, decode)?.transpose()
+}
+
+/// A process that was killed may have left commits in the page cache alone, and openraft takes all
+/// that it reads at its start for durable.
+pub(super) fn sync_recovered(db: &Db) -> io::Result<()> {
+    match db.sync() {
+        Err(error) if error.kind() != ErrorKind::ReadOnly => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn invalid(message: impl Into<String>) -> io::Error {

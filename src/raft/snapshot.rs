@@ -10,6 +10,7 @@ use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{RaftSnapshotBuilder, RaftTypeConfig};
 use parking_lot::Mutex;
 
+use super::origin::Origin;
 use super::record::{decode, encode, invalid};
 use super::store::Staged;
 use super::stream::{Decoder, Encoder};
@@ -59,6 +60,7 @@ impl Store {
         &self,
         input: impl Read,
     ) -> io::Result<SnapshotOf<C, SnapshotData>> {
+        self.origin().check()?;
         let (metadata, staged) = load(self, input)?;
         let meta = decode(&metadata)?;
         let snapshot = SnapshotData { metadata, view: staged.view(), staged: Some(staged) };
@@ -113,12 +115,14 @@ impl<C: RaftTypeConfig> Current<C> {
 pub struct SnapshotBuilder<C: RaftTypeConfig> {
     pub(super) pinned: Pinned<C>,
     pub(super) current: Current<C>,
+    pub(super) origin: Origin,
 }
 
 impl<C: RaftTypeConfig> RaftSnapshotBuilder<C> for SnapshotBuilder<C> {
     type SnapshotData = SnapshotData;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<C, SnapshotData>> {
+        self.origin.check()?;
         self.current.offer(self.pinned.clone());
         self.pinned.to_snapshot()
     }

@@ -4,12 +4,13 @@
 //! is loaded into a new one, and installed by the commit that changes that record. Every other
 //! `raft.data.N` is a leftover, and is dropped at the next open.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{io, mem};
 
-use parking_lot::RwLock;
+use arc_swap::ArcSwap;
 
+use super::origin::Origin;
 use super::record::{self, encode};
 use crate::{Batch, Bytes, Db, Durability, Iter, KeyBounds, Keyspace, Raw, Result, Snapshot};
 
@@ -27,8 +28,10 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     db: Db,
     records: Keyspace,
-    data: RwLock<Keyspace>,
+    /// Not behind a lock, which a forked child could find held for good.
+    data: ArcSwap<Keyspace>,
     last_generation: AtomicU64,
+    origin: Origin,
 }
 
 impl Store {
@@ -41,16 +44,30 @@ impl Store {
                 db.drop_keyspace(&other.name)?;
             }
         }
-        let (data, last_generation) = (RwLock::new(data), AtomicU64::new(generation));
-        Ok(Self(Arc::new(Shared { db: db.clone(), records, data, last_generation })))
+        Ok(Self(Arc::new(Shared {
+            db: db.clone(),
+            records,
+            data: ArcSwap::from_pointee(data),
+            last_generation: AtomicU64::new(generation),
+            origin: Origin::here(),
+        })))
     }
 
     /// The data as this node has applied it so far. For a linearizable read, take the view after
     /// [`Raft::ensure_linearizable`](openraft::Raft::ensure_linearizable) has returned.
     pub fn view(&self) -> View {
-        // The lock keeps the keyspace from being dropped before the snapshot is taken.
-        let data = self.0.data.read();
-        View { snapshot: self.0.db.snapshot(), data: data.clone() }
+        loop {
+            let data = self.0.data.load();
+            let snapshot = self.0.db.snapshot();
+            // A keyspace is dropped only after it is replaced, so the snapshot has one that was not.
+            if Arc::ptr_eq(&data, &self.0.data.load()) {
+                return View { snapshot, data: Keyspace::clone(&data) };
+            }
+        }
+    }
+
+    pub(super) fn origin(&self) -> Origin {
+        self.0.origin
     }
 
     pub(super) fn db(&self) -> &Db {
@@ -62,7 +79,7 @@ impl Store {
     }
 
     pub(super) fn data(&self) -> Keyspace {
-        self.0.data.read().clone()
+        Keyspace::clone(&self.0.data.load())
     }
 
     pub(super) fn stage(&self) -> Result<Staged> {
@@ -101,7 +118,7 @@ impl Staged {
         // A commit that fails may yet be stored, so from here on only an open can tell what is left.
         self.abandoned = false;
         batch.commit_with(Durability::Synced)?;
-        let old = mem::replace(&mut *data.write(), self.data.clone());
+        let old = data.swap(Arc::new(self.data.clone()));
         db.drop_keyspace(old.name())?;
         Ok(())
     }
@@ -110,6 +127,7 @@ impl Staged {
 impl Drop for Staged {
     fn drop(&mut self) {
         if self.abandoned
+            && !self.store.origin().is_forked()
             && let Err(error) = self.store.db().drop_keyspace(self.data.name())
         {
             log::warn!("an unused snapshot stays until the next open: {error}");

@@ -2,17 +2,21 @@
 //!
 //! openraft's own `spawn_blocking` starts a thread for each call, and keeps no order among them.
 
+use std::pin::pin;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
-use std::{fmt, io, iter};
+use std::{fmt, future, io, iter, mem};
 
 use openraft::RaftTypeConfig;
 use openraft::async_runtime::OneshotSender;
 use openraft::type_config::TypeConfigExt;
 
+use super::origin::Origin;
+
 /// A thread that takes jobs in order. Dropping it waits for them, and so frees what they hold.
 pub(super) struct Worker<Job> {
     running: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
+    origin: Origin,
 }
 
 impl<Job: Send + 'static> Worker<Job> {
@@ -24,17 +28,21 @@ impl<Job: Send + 'static> Worker<Job> {
                 handle(iter::once(first).chain(jobs.try_iter()).collect());
             }
         })?;
-        Ok(Self { running: Some((sender, thread)) })
+        Ok(Self { running: Some((sender, thread)), origin: Origin::here() })
     }
 
     pub fn send(&self, job: Job) -> io::Result<()> {
+        self.origin.check()?;
         self.running.as_ref().and_then(|(sender, _)| sender.send(job).ok()).ok_or_else(panicked)
     }
 }
 
 impl<Job> Drop for Worker<Job> {
     fn drop(&mut self) {
-        if let Some((sender, thread)) = self.running.take() {
+        if self.origin.is_forked() {
+            // There is no thread to join, and it may have held the channel's lock.
+            mem::forget(self.running.take());
+        } else if let Some((sender, thread)) = self.running.take() {
             drop(sender);
             // Whoever waited for a job has been told of a panic.
             let _ = thread.join();
@@ -63,7 +71,13 @@ impl Caller {
     ) -> io::Result<T> {
         let (sender, result) = C::oneshot();
         self.send(Box::new(move || drop(sender.send(call()))))?;
-        result.await.map_err(|_| panicked())?
+        let mut result = pin!(result);
+        // A child may also inherit a call that is under way.
+        let answer = future::poll_fn(|context| {
+            self.origin.check()?;
+            result.as_mut().poll(context).map_err(|_| panicked())
+        });
+        answer.await?
     }
 }
 

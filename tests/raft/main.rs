@@ -3,6 +3,8 @@
 #[cfg(feature = "cluster-example")]
 mod cluster;
 mod common;
+#[cfg(target_os = "linux")]
+mod fork;
 #[cfg(feature = "cluster-example")]
 mod harness;
 mod log;
