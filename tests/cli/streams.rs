@@ -16,6 +16,20 @@ fn a_closed_pipe_is_a_quiet_end() {
 }
 
 #[test]
+fn a_closed_pipe_does_not_hide_links_that_were_not_stored() {
+    let tool = Tool::new();
+    let shorten = |list: String| {
+        tool.write("list", list);
+        let (_, closed) = std::io::pipe().unwrap();
+        Run(tool.command("url shorten db --list list").stdout(closed).output().unwrap())
+    };
+    let link = format!("https://example.com/{}\n", "x".repeat(1000));
+    shorten(link.repeat(2000)).fails(FAILURE, "the rest are not stored");
+    shorten(format!("{link}bad\n{link}")).fails(FAILURE, "line 2");
+    shorten(link).text();
+}
+
+#[test]
 fn messages_escape_what_they_quote() {
     let tool = Tool::new();
     tool.run("scan db k --limit \u{202e}").fails(USAGE, r"\xe2\x80\xae");

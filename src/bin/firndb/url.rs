@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use firndb::Db;
 use firndb::shorturl::{Code, Coder, Scheme, Shortener};
@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::database::{self, Space};
 use crate::exit::Finding;
 use crate::input::{Lines, STDIN};
-use crate::output::Output;
+use crate::output::{Output, WriteFailed};
 
 const MAX_URL_BYTES: u64 = 64 << 10;
 /// A list's links are synced, and their codes printed, at least this often.
@@ -143,13 +143,21 @@ impl Shorten {
         let mut issuer = open()?;
         while let Ok(true) = more {
             let stored = issuer.shorten(lines.text());
-            if lines.is_drained() || issuer.bytes >= GROUP_BYTES {
-                issuer.announce(out)?;
+            if (lines.is_drained() || issuer.bytes >= GROUP_BYTES)
+                && let Err(error) = issuer.announce(out)
+            {
+                stored.with_context(|| lines.place())?;
+                // A closed pipe passes for success, which it is only if no link is left.
+                if error.is::<WriteFailed>() && lines.advance().with_context(|| lines.place())? {
+                    bail!("{}: this link and the rest are not stored: {error}", lines.place());
+                }
+                return Err(error);
             }
             more = stored.and_then(|()| lines.advance());
         }
-        issuer.announce(out)?;
+        let announced = issuer.announce(out);
         more.with_context(|| lines.place())?;
+        announced?;
         Ok(issuer.db.close()?)
     }
 }
