@@ -1,6 +1,8 @@
 //! Drives the built `firndb` command as a user would, and checks its work through the library.
 
 mod export;
+#[cfg(target_os = "linux")]
+mod files;
 mod ids;
 mod import;
 mod maintenance;

@@ -25,7 +25,7 @@ pub fn read(dir: &Path) -> Result<Db> {
 }
 
 /// A reader without maps keeps every file open, and the usual soft limit is only 1,024.
-fn allow_many_open_files() {
+pub fn allow_many_open_files() {
     #[cfg(target_os = "linux")]
     {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -87,8 +87,7 @@ pub struct Destination {
 impl Destination {
     /// An existing keyspace must have the `wanted` keys. A new one has those, or else raw ones.
     pub fn find(place: Place, wanted: Option<KeyFormat>) -> Result<Self> {
-        // An import looks up each key among the existing ones, which maps make much faster.
-        let db = match options().create(false).memory_map(true).open(&place.db) {
+        let db = match options().create(false).open(&place.db) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             opened => Some(opened?),
         };

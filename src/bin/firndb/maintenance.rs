@@ -37,6 +37,7 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self, out: &mut Output) -> Result<()> {
+        database::allow_many_open_files();
         let damage = progress::during("Verifying", || Db::verify(&self.db))?;
         let json = json!({ "damage": damage_to_json(&damage) });
         if damage.is_empty() {
@@ -70,6 +71,7 @@ pub struct Repair {
 
 impl Repair {
     pub fn run(self, out: &mut Output) -> Result<()> {
+        database::allow_many_open_files();
         let report = progress::during("Repairing", || Db::repair(&self.db, &self.new))?;
         let db = database::read(&self.new)?;
         let (mut lines, mut ranges) = (Vec::new(), Vec::new());
