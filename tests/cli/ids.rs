@@ -1,6 +1,7 @@
 //! `id new` and `id decode`.
 
 use std::collections::BTreeSet;
+use std::thread;
 use std::time::UNIX_EPOCH;
 
 use firndb::{Uid62, Uid64};
@@ -46,4 +47,19 @@ fn new_ids_carry_their_fields_and_never_repeat() {
     }
     tool.run("id new --scheme uid32").fails(USAGE, "--epoch");
     tool.run("id new --server 1").fails(FAILURE, "only uid62");
+}
+
+#[test]
+fn runs_at_the_same_time_print_no_id_twice() {
+    const RUNS: usize = 12;
+    let tool = Tool::new();
+    let uid32 = format!("uid32 --epoch @{}", UNIX_EPOCH.elapsed().unwrap().as_secs() - 60);
+    for (scheme, count) in [("uid64", 1), ("uid64", 45_000), ("uid62", 5000), (&uid32, 12)] {
+        let line = format!("id new -n {count} --scheme {scheme}");
+        let distinct: BTreeSet<_> = thread::scope(|scope| {
+            let runs = [(); RUNS].map(|()| scope.spawn(|| tool.lines(&line)));
+            runs.into_iter().flat_map(|run| run.join().unwrap()).collect()
+        });
+        assert_eq!(distinct.len(), RUNS * count, "{line}");
+    }
 }

@@ -1,19 +1,25 @@
 //! `id new` and `id decode`: the three ID schemes, without a database.
 
+mod ledger;
+mod lock;
+mod slots;
+
 use std::fmt::Display;
-use std::thread;
-use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
-use firndb::{
-    BusinessId, Epoch, ErrorKind, Uid32, Uid32Generator, Uid62, Uid62Generator, Uid64,
-    Uid64Generator,
-};
+use firndb::{BusinessId, Epoch, Uid32, Uid62, Uid64};
 use serde_json::{Map, Value, json};
 
 use crate::output::Output;
 use crate::time;
+use slots::Slots;
+
+const UID64_PER_MILLISECOND: u64 = Uid64::MAX_SEQUENCE as u64 + 1;
+const UID64_PER_SECOND: u64 = 1000 * UID64_PER_MILLISECOND;
+/// As many as a counter of four digits allows, in round numbers.
+const UID62_PER_SECOND: u64 = 10_000_000;
+const UID32_PER_SECOND: u64 = Uid32::MAX_SEQUENCE as u64 + 1;
 
 /// Make IDs, or take one apart
 #[derive(Subcommand)]
@@ -47,8 +53,8 @@ Examples:
   firndb id new --scheme uid62 --server 135 --actor 61
   firndb id new --scheme uid32 --epoch today
 
-So that one run never repeats the last, uid62 and uid32 wait for a new second.
-Runs at the same time need different business or server numbers.")]
+Runs on one machine never print the same ID, even at the same time.
+Different machines need different business or server numbers.")]
 pub struct New {
     /// The kind of ID
     #[arg(long, value_enum, default_value = "uid64")]
@@ -83,47 +89,56 @@ impl New {
         );
         match self.scheme {
             Scheme::Uid64 => {
-                let business = self.business.unwrap_or_default();
-                let ids = Uid64Generator::new(self.epoch.unwrap_or_default(), business);
-                self.print(out, || ids.generate())
+                let slots = Slots::new(self.epoch.unwrap_or_default(), UID64_PER_SECOND);
+                self.print(out, slots, |slot| self.uid64(slot))
             }
             Scheme::Uid62 => {
                 let epoch = self.epoch.unwrap_or(Uid62::DEFAULT_EPOCH);
-                let ids = Uid62Generator::new(epoch, self.server.unwrap_or(0))?;
-                await_next_second(epoch);
-                self.print(out, || ids.generate(self.actor.unwrap_or(0)))
+                self.print(out, Slots::new(epoch, UID62_PER_SECOND), |slot| self.uid62(slot))
             }
             Scheme::Uid32 => {
                 let start = self.epoch.context("uid32 needs --epoch")?;
-                let ids = Uid32Generator::new().starting_at(start);
-                await_next_second(start);
-                self.print(out, || match ids.generate() {
-                    Err(error) if error.kind() == ErrorKind::Exhausted => {
-                        await_next_second(start);
-                        ids.generate()
-                    }
-                    made => made,
-                })
+                self.print(out, Slots::new(start, UID32_PER_SECOND), Self::uid32)
             }
         }
+    }
+
+    fn uid64(&self, slot: u64) -> Result<Uid64> {
+        let millis = slot / UID64_PER_MILLISECOND;
+        let sequence = (slot % UID64_PER_MILLISECOND) as u16;
+        Ok(Uid64::from_parts(millis, self.business.unwrap_or_default(), sequence)?)
+    }
+
+    fn uid62(&self, slot: u64) -> Result<Uid62> {
+        let seconds = u32::try_from(slot / UID62_PER_SECOND).ok();
+        let seconds =
+            seconds.context("a uid62 cannot hold a time over 136 years past its epoch")?;
+        let counter = (slot % UID62_PER_SECOND) as u32 + 1;
+        Ok(Uid62::from_parts(counter, self.actor.unwrap_or(0), self.server.unwrap_or(0), seconds)?)
+    }
+
+    fn uid32(slot: u64) -> Result<Uid32> {
+        let seconds = slot / UID32_PER_SECOND;
+        ensure!(seconds <= Uid32::MAX_SECONDS.into(), "the 388 days from the epoch are over");
+        Ok(Uid32::from_parts(seconds as u32, (slot % UID32_PER_SECOND) as u8)?)
     }
 
     fn print<I: Display>(
         &self,
         out: &mut Output,
-        generate: impl Fn() -> firndb::Result<I>,
+        mut slots: Slots,
+        id_of: impl Fn(u64) -> Result<I>,
     ) -> Result<()> {
-        (0..self.count).try_for_each(|_| {
-            let id = generate()?.to_string();
-            out.either(&id, &json!({ "id": id }))
-        })
+        let mut left = self.count;
+        while left > 0 {
+            for slot in slots.claim(left)? {
+                let id = id_of(slot)?.to_string();
+                out.either(&id, &json!({ "id": id }))?;
+                left -= 1;
+            }
+        }
+        Ok(())
     }
-}
-
-/// Leaves the current second, whose IDs an earlier run may have used.
-fn await_next_second(epoch: Epoch) {
-    let elapsed = SystemTime::from(epoch).elapsed().unwrap_or_default();
-    thread::sleep(Duration::from_secs(elapsed.as_secs() + 1) - elapsed);
 }
 
 /// Print the time and the fields of an ID
