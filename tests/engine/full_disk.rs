@@ -1,17 +1,20 @@
-//! Real file systems that run full or are read-only. Each test mounts its own, which takes root.
+//! Real file systems that run full, are read-only or are not local. Each test mounts its own, which
+//! takes root.
 
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use firndb::{Db, Durability, ErrorKind, Keyspace, Options};
 use tempfile::{TempDir, tempdir};
 
+use crate::process::{Child, await_kill, count_maps_of, role};
 use crate::support::*;
 
 const DISK: usize = 32 * MIB;
+const SMALLEST_XFS: usize = 300 * MIB;
 
 /// A scratch file system, which is unmounted when this drops.
 struct Disk {
@@ -27,27 +30,38 @@ fn run(program: &str, options: &[&str], paths: &[&dyn AsRef<OsStr>]) -> Outcome 
 impl Disk {
     fn mount(kind: &str) -> Outcome<Self> {
         let scratch = tempdir()?;
-        let (root, image) = (scratch.path().join("root"), scratch.path().join("image"));
+        let root = scratch.path().join("root");
+        let backing = scratch.path().join("backing");
         fs::create_dir(&root)?;
-        if kind == "tmpfs" {
-            run("mount", &["-t", "tmpfs", "-o", &format!("size={DISK}"), "tmpfs"], &[&root])?;
-        } else {
-            fs::File::create(&image)?.set_len(DISK as u64)?;
-            run("mkfs.ext4", &["-q", "-b", "4096", "-m", "0"], &[&image])?;
-            run("mount", &["-o", "loop"], &[&image, &root])?;
+        let from_image = |len: usize, mkfs: &str, options: &[&str]| {
+            fs::File::create(&backing)?.set_len(len as u64)?;
+            run(mkfs, options, &[&backing])?;
+            run("mount", &["-o", "loop"], &[&backing, &root])
+        };
+        match kind {
+            "ext4" => from_image(DISK, "mkfs.ext4", &["-q", "-b", "4096", "-m", "0"])?,
+            "xfs" => from_image(SMALLEST_XFS, "mkfs.xfs", &["-q", "-m", "reflink=1"])?,
+            "fuse" => {
+                fs::create_dir(&backing)?;
+                run("bindfs", &[], &[&backing, &root])?;
+            }
+            _ => run("mount", &["-t", kind, "-o", &format!("size={DISK}"), kind], &[&root])?,
         }
         Ok(Self { root, _scratch: scratch })
     }
 
-    /// Takes all the space that is left.
     fn top_up(&self) -> Outcome {
-        let mut file =
-            fs::File::options().append(true).create(true).open(self.root.join("ballast"))?;
-        loop {
-            match file.write_all(&[1; 4096]) {
-                Err(error) if error.kind() == io::ErrorKind::StorageFull => return Ok(()),
-                written => written?,
-            }
+        top_up(&self.root)
+    }
+}
+
+/// Takes all the space that is left.
+fn top_up(root: &Path) -> Outcome {
+    let mut file = fs::File::options().append(true).create(true).open(root.join("ballast"))?;
+    loop {
+        match file.write_all(&[1; 4096]) {
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => return Ok(()),
+            written => written?,
         }
     }
 }
@@ -140,6 +154,50 @@ fn needs_root_to_read_from_a_read_only_medium() -> Outcome {
     db.checkpoint(&elsewhere)?;
     for db in [db, Db::open(&elsewhere)?] {
         assert_eq!(db.keyspace("raw")?.get("key")?.unwrap(), "value");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "mounts a file system"]
+fn needs_root_to_fill_xfs_after_a_copy_has_shared_the_logs_blocks() -> Outcome {
+    let Some((root, _)) = role() else {
+        let disk = Disk::mount("xfs")?;
+        return Child::spawn(&disk.root, 0)?.kill_when_done();
+    };
+    let dir = root.join("db");
+    let db = Db::options().durability(Durability::Deferred).open(&dir)?;
+    let numbers = db.typed_keyspace("numbers")?;
+    (0..100).try_for_each(|n| numbers.put(scattered(n), noise(n, 200)))?;
+    eventually("no file vanishes under the copy", || {
+        run("cp", &["-r", "--reflink=always"], &[&dir, &root.join("copy")]).is_ok()
+    });
+    top_up(&root)?;
+    let count = fill(&numbers, 200, 100);
+    assert_holds(&numbers, 200, count);
+    fs::remove_file(root.join("ballast"))?;
+    eventually("writes resume", || numbers.put(scattered(count), noise(count, 200)).is_ok());
+    db.close()?;
+    assert_holds(&Db::open(&dir)?.typed_keyspace("numbers")?, 200, count + 1);
+    await_kill()
+}
+
+#[test]
+#[ignore = "mounts a file system"]
+fn needs_root_to_see_that_nothing_on_fuse_is_mapped() -> Outcome {
+    for (kind, mapped) in [("tmpfs", true), ("fuse", false)] {
+        let disk = Disk::mount(kind)?;
+        let db = deferred(MIB).open(&disk.root)?;
+        let numbers = db.typed_keyspace("numbers")?;
+        (0..2000).try_for_each(|n| numbers.put(scattered(n), noise(n, 200)))?;
+        db.compact()?;
+        assert_holds(&numbers, 200, 2000);
+        let reader = read_only(&disk.root)?;
+        assert_holds(&reader.typed_keyspace("numbers")?, 200, 2000);
+        assert_eq!(count_maps_of(&disk.root)? > 0, mapped, "{kind}");
+        assert_fails(Db::open(&disk.root), ErrorKind::Locked, "already open");
+        db.close()?;
+        assert_intact(&disk.root);
     }
     Ok(())
 }

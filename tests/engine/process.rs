@@ -108,3 +108,45 @@ fn parse(line: &str) -> Option<(u64, u64)> {
 pub fn count_own(what: &str) -> usize {
     std::fs::read_dir(Path::new("/proc/self").join(what)).unwrap().count()
 }
+
+/// A forked child, as its parent sees it.
+#[cfg(target_os = "linux")]
+pub struct Forked(rustix::process::Pid);
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+impl Forked {
+    /// Forks. The child gets `None`, and must go on with [`Self::run`].
+    pub fn new() -> Outcome<Option<Self>> {
+        // SAFETY: the C library keeps its allocator usable in a child, and that nothing else there
+        // waits for a vanished thread is what the tests check.
+        match unsafe { libc::fork() } {
+            -1 => Err(std::io::Error::last_os_error().into()),
+            id => Ok(rustix::process::Pid::from_raw(id).map(Self)),
+        }
+    }
+
+    /// Does a forked child's work and ends it. An alarm ends one that hangs.
+    pub fn run(work: impl FnOnce() -> Outcome) -> ! {
+        // SAFETY: the call takes no memory.
+        unsafe { libc::alarm(PATIENCE.as_secs() as u32) };
+        let done = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work().unwrap()));
+        // SAFETY: the call takes no memory, and runs none of the parent's exit handlers.
+        unsafe { libc::_exit(done.is_err().into()) }
+    }
+
+    pub fn wait(self) -> Outcome {
+        let ended = rustix::process::waitpid(Some(self.0), rustix::process::WaitOptions::empty())?;
+        match ended.and_then(|(_, status)| status.exit_status()) {
+            Some(0) => Ok(()),
+            _ => Err(format!("the forked child failed: {ended:?}").into()),
+        }
+    }
+}
+
+/// How many of this process's maps are of files in `dir`.
+#[cfg(target_os = "linux")]
+pub fn count_maps_of(dir: &Path) -> Outcome<usize> {
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    Ok(maps.matches(&*dir.canonicalize()?.to_string_lossy()).count())
+}

@@ -74,7 +74,7 @@ impl File for fs::File {
 
     fn map_for_writing(&self) -> Option<Box<dyn WriteMap>> {
         #[cfg(target_os = "linux")]
-        if mount::reserves_space(self) {
+        if mount::always_overwrites_in_place(self) {
             return linux::map_for_writing(self);
         }
         None

@@ -40,6 +40,12 @@ mod system {
     pub fn reserves_space(file: &File) -> bool {
         is_on(file, &[EXT4, TMPFS, XFS])
     }
+
+    /// Whether a page that has its space never needs more, for lack of which a store to a map would
+    /// raise SIGBUS. Not so on XFS, where a copy may come to share the file's blocks at any time.
+    pub fn always_overwrites_in_place(file: &File) -> bool {
+        is_on(file, &[EXT4, TMPFS])
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
