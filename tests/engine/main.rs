@@ -5,13 +5,20 @@
 
 mod api;
 mod bad_input;
+#[cfg(target_os = "linux")]
+mod budgets;
 mod close;
 mod concurrency;
 mod copies;
 mod files;
+mod folder;
+#[cfg(target_os = "linux")]
+mod fork;
 mod frozen;
 #[cfg(target_os = "linux")]
 mod full_disk;
+#[cfg(target_os = "linux")]
+mod hardened;
 mod ids;
 mod kill;
 mod ledger;

@@ -4,18 +4,18 @@
 //! Half may be held by read-only databases, whose files a writer may delete.
 //!
 //! A read locks only its own file's slot. Nothing is opened or closed under a lock, and no drop
-//! takes one. The locks are the standard library's, which share no state that a fork could catch.
+//! takes one.
 
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
-use super::File;
 use super::folder::FolderId;
 use super::os::is_out_of_descriptors;
+use super::{File, lock};
 
 /// However high the limit is: each open file takes the kernel's memory.
 const MAX_CACHED: usize = 16_384;
@@ -142,8 +142,4 @@ impl Descriptors {
         }
         call()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -19,7 +19,7 @@ use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 
@@ -113,4 +113,9 @@ pub(crate) trait WriteMap: Send {
     /// Readies a part for writing. Trouble shows here as an error, rather than later as a signal.
     fn prepare(&mut self, part: Range<usize>) -> io::Result<()>;
     fn write_at(&mut self, offset: usize, bytes: &[u8]);
+}
+
+/// The locks here are the standard library's, which share no state that a fork could catch.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Folder, State};
-use crate::env::fs::{FileSystem, IfAbsent, Lock, Name};
+use crate::env::fs::{FileSystem, IfAbsent, Lock, Name, lock};
 use crate::error::{Context, Error, ErrorKind, Result};
 
 impl Folder {
@@ -97,7 +97,7 @@ impl Folder {
     /// Closes the folder, which is about to be unlocked. Nothing more is opened or changed in it.
     pub fn release(&self) {
         if !self.origin.is_forked() {
-            *self.state.lock() = State::Released;
+            *lock(&self.state) = State::Released;
             self.descriptors.close_all_of(self.id);
         }
     }

@@ -6,16 +6,16 @@
 
 mod life;
 mod reserve;
+#[cfg(all(test, unix, not(miri)))]
+mod tests;
 
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-use parking_lot::Mutex;
-
-use super::{Descriptors, Dir, File, FileSystem, Listing, Name};
+use super::{Descriptors, Dir, File, FileSystem, Listing, Name, lock};
 use crate::env::process::Origin;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::number::FileNumber;
@@ -90,13 +90,10 @@ impl Folder {
     /// changes nothing. Releasing this one leaves it open.
     pub fn unmapped(&self) -> Arc<Self> {
         let access = Access { map: false, shared: false };
-        let state = if self.origin.is_forked() { State::Released } else { self.state() };
+        let state =
+            if self.origin.is_forked() { State::Released } else { lock(&self.state).clone() };
         let unopened = Self::unopened(self.fs.clone(), self.dir.clone(), access);
         Arc::new(Self { state: Mutex::new(state), may_change: false, ..unopened })
-    }
-
-    fn state(&self) -> State {
-        self.state.lock().clone()
     }
 
     fn check_not_forked(&self) -> Result<()> {
@@ -114,7 +111,7 @@ impl Folder {
     /// The open folder, or `None` if there is none yet.
     fn find(&self) -> Result<Option<Arc<dyn Dir>>> {
         self.check_not_forked()?;
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         match &*state {
             State::Open(dir) => return Ok(Some(dir.clone())),
             State::Released => return Err(Error::closed()),

@@ -12,8 +12,9 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use crate::env::fs::lock;
 use crate::env::process::Origin;
 
 type List = MutexGuard<'static, Vec<RawFd>>;
@@ -62,7 +63,7 @@ impl Drop for FileLock {
 }
 
 fn list() -> List {
-    DESCRIPTORS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&DESCRIPTORS)
 }
 
 /// Threads that race here each add the handlers, so those bear being run twice for one fork.
