@@ -22,7 +22,7 @@ pub enum ErrorKind {
     Io,
     /// The database or keyspace does not exist, or has been dropped.
     NotFound,
-    /// The database has been closed.
+    /// The database has been closed, or was opened by the parent of this forked process.
     Closed,
     /// A write was asked of a database that was opened read-only.
     ReadOnly,
@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Exhausted,
     /// Background work panicked. Writes are refused until the database is reopened.
     Panicked,
+    /// A follower has fallen behind: entries after its position have passed their retention.
+    Gone,
 }
 
 /// A failure, with a message that names its cause.

@@ -69,6 +69,7 @@ mod uid;
 mod version;
 mod wal;
 
+pub use api::append::NewId;
 pub use api::batch::Batch;
 pub use api::db::Db;
 pub use api::iter::{Cursor, Iter, Keys};
@@ -77,14 +78,14 @@ pub use api::options::Options;
 pub use api::snapshot::Snapshot;
 pub use api::transaction::Transaction;
 pub use bytes::Bytes;
-pub use engine::Durability;
-pub use env::clock::{Clock, ManualClock, SystemClock};
+pub use commit::Durability;
+pub use env::clock::{Clock, ManualClock, SystemClock, Uptime};
 pub use error::{Error, ErrorKind, Result};
 pub use format::entry::MAX_VALUE_LEN;
 pub use format::operator::COUNTER;
 pub use key::order::MAX_KEY_LEN;
 pub use key::{AsKey, AsPrefix, Key, KeyBounds, KeyBuf, KeyType, Raw};
-pub use maintenance::{KeyspaceStats, LevelStats, RepairReport, Stats, SuspectRange};
+pub use maintenance::{Damage, KeyspaceStats, LevelStats, RepairReport, Stats, SuspectRange};
 pub use uid::{
     BusinessId, Epoch, Uid32, Uid32Generator, Uid62, Uid62Generator, Uid64, Uid64Generator,
 };

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::api::append::Append;
 use crate::api::keyspace::{Expiry, Keyspace};
-use crate::engine::Durability;
+use crate::commit::{Durability, Latest, Minter};
 use crate::engine::background::Running;
 use crate::env::clock::Timestamp;
 use crate::error::{Error, Result};
@@ -33,16 +34,21 @@ use crate::key::{AsKey, AsPrefix, KeyBounds};
 pub struct Batch {
     pub(crate) running: Arc<Running>,
     pub(crate) ops: Ops,
+    pub(super) appends: Vec<Append>,
     refused: Option<Error>,
 }
 
 impl Batch {
     pub(crate) fn new(running: Arc<Running>) -> Self {
-        Self { running, ops: Ops::default(), refused: None }
+        Self { running, ops: Ops::default(), appends: Vec::new(), refused: None }
     }
 
     #[inline]
-    fn add<K>(&mut self, to: &Keyspace<K>, add: impl FnOnce(&mut Ops, KeyspaceId) -> Result<()>) {
+    pub(super) fn add<K>(
+        &mut self,
+        to: &Keyspace<K>,
+        add: impl FnOnce(&mut Ops, KeyspaceId) -> Result<()>,
+    ) {
         if self.refused.is_none() {
             let belongs = to.binding.check_belongs_to(&self.running);
             self.refused = belongs.and_then(|()| add(&mut self.ops, to.binding.space.id)).err();
@@ -68,7 +74,7 @@ impl Batch {
         value: impl AsRef<[u8]>,
         expiry: impl Into<Expiry>,
     ) {
-        let entry = expiry.into().entry(value.as_ref(), || self.running.engine.clock.now());
+        let entry = expiry.into().entry(value.as_ref(), || self.running.engine.clock().now());
         self.write(keyspace, key, entry);
     }
 
@@ -120,12 +126,12 @@ impl Batch {
 
     /// How many writes it holds.
     pub fn len(&self) -> usize {
-        self.ops.footprint.count
+        self.ops.footprint.count + self.appends.len()
     }
 
     /// Whether it holds no write.
     pub fn is_empty(&self) -> bool {
-        self.ops.is_empty()
+        self.len() == 0
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -134,14 +140,36 @@ impl Batch {
 
     /// Commits with the database's durability. After an I/O error, all or none of it is stored.
     pub fn commit(self) -> Result<()> {
-        let durability = self.running.engine.config.durability;
+        let durability = self.running.engine.config().durability;
         self.commit_with(durability)
     }
 
     /// Commits with `durability`. A synced commit makes all earlier ones durable too.
-    pub fn commit_with(mut self, durability: Durability) -> Result<()> {
+    pub fn commit_with(self, durability: Durability) -> Result<()> {
+        self.commit_unless(durability, |_| Ok(None))
+    }
+
+    /// Commits, unless `object` has an objection, which is then the error.
+    pub(super) fn commit_unless(
+        mut self,
+        durability: Durability,
+        mut object: impl FnMut(Latest<'_>) -> Result<Option<Error>>,
+    ) -> Result<()> {
         self.check()?;
-        self.running.engine.commit_as_is(&mut self.ops, durability)
+        let decide =
+            |latest: Latest<'_>, ops: &mut Ops| Ok(object(latest)?.inspect(|_| ops.clear()));
+        let engine = &self.running.engine;
+        if self.appends.is_empty() {
+            return engine.commit_if(&mut self.ops, durability, decide)?.map_or(Ok(()), Err);
+        }
+        let mut ids = Vec::new();
+        let fill = |minter: &mut Minter<'_>, ops: &mut Ops| self.fill(minter, ops, &mut ids);
+        let count = self.appends.len();
+        engine
+            .commit_appends(&mut Ops::default(), durability, count, fill, decide)?
+            .map_or(Ok(()), Err)?;
+        self.announce(ids);
+        Ok(())
     }
 }
 

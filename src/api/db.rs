@@ -9,9 +9,10 @@ use crate::api::keyspace::{self, Keyspace, KeyspaceOptions};
 use crate::api::options::Options;
 use crate::api::snapshot::Snapshot;
 use crate::api::transaction::{self, Transaction};
+use crate::commit::Durability;
 use crate::engine::background::Running;
-use crate::engine::recovery;
-use crate::engine::{Config, Durability, Engine};
+use crate::engine::open;
+use crate::engine::{Config, Engine};
 use crate::error::{Error, Result};
 use crate::format::operator::COUNTER;
 use crate::key::KeyType;
@@ -41,7 +42,7 @@ impl Options {
         if self.config.operators.0.contains_key(COUNTER) {
             return Err(Error::invalid(format!("the merge operator name {COUNTER:?} is taken")));
         }
-        let engine = recovery::open(dir.as_ref(), self.config.clone())?;
+        let engine = open::open(dir.as_ref(), self.config.clone())?;
         Ok(Db { running: Arc::new(Running::start(engine)?) })
     }
 }
@@ -110,8 +111,8 @@ impl Db {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn keyspaces(&self) -> Result<Vec<KeyspaceInfo>> {
-        let view = self.engine().published.view();
-        self.engine().check_open()?;
+        let view = self.engine().published().view();
+        self.engine().health().check_open()?;
         let mut infos: Vec<_> = view.catalog.iter().map(|space| space.info.clone()).collect();
         infos.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(infos)
@@ -169,9 +170,16 @@ impl Db {
         self.engine().flush_all()
     }
 
-    /// Merges each keyspace into one sorted run, and returns when that is done. It is never required.
+    /// Merges each keyspace into one sorted run and erases what is dead, while writes go on.
+    ///
+    /// Once it has returned and older snapshots and iterators are dropped, no file holds any piece of
+    /// a key or value that was deleted, overwritten or had expired, unless live data has it too. If
+    /// damage stands in the way of that, it does the rest and returns [`ErrorKind::Corruption`].
+    /// [`Keyspace::compact_range`] does the same for a part.
+    ///
+    /// [`ErrorKind::Corruption`]: crate::ErrorKind::Corruption
     pub fn compact(&self) -> Result<()> {
-        self.engine().compact_all()
+        self.engine().compact(None)
     }
 
     /// Makes a complete database in `dir`, which must be empty or missing, while writes go on. It
@@ -190,12 +198,13 @@ impl Db {
         maintenance::checkpoint(self.engine(), dir.as_ref(), true)
     }
 
-    /// Like [`Self::checkpoint`], with copies in place of links.
+    /// Like [`Self::checkpoint`], with copies in place of links. It checks them, and fails if any is
+    /// damaged.
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<()> {
         maintenance::checkpoint(self.engine(), dir.as_ref(), false)
     }
 
-    /// Sizes, memory in use, bytes written, stalls and background errors.
+    /// Sizes, memory in use, bytes written, stalls, background errors and damage.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -250,6 +259,6 @@ impl Db {
 
 impl fmt::Debug for Db {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Db").field(&self.engine().folder().dir).finish()
+        f.debug_tuple("Db").field(&self.engine().store().folder.dir).finish()
     }
 }

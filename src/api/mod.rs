@@ -1,5 +1,6 @@
 //! The handles that programs hold.
 
+pub(crate) mod append;
 pub(crate) mod batch;
 pub(crate) mod db;
 pub(crate) mod iter;

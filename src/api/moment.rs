@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::engine::Engine;
 use crate::engine::background::Running;
 use crate::env::clock::Timestamp;
+use crate::env::lock::Mutex;
 use crate::error::{Error, Result};
 use crate::format::number::Seq;
 use crate::key::order::KeyRange;
@@ -57,9 +57,9 @@ pub(crate) struct Moment {
 impl Moment {
     #[inline]
     pub fn latest(engine: &Engine) -> Self {
-        let (seq, view) = engine.published.load();
+        let (seq, view) = engine.published().load();
         // Read after the view, the time is no earlier than any by which its tables were purged.
-        let now = engine.clock.now();
+        let now = engine.clock().now();
         Self {
             view: arc_swap::Guard::into_inner(view),
             seq,
@@ -71,7 +71,7 @@ impl Moment {
 
     #[inline]
     pub fn stack<'a>(&'a self, binding: &'a Binding) -> Result<Stack<'a>> {
-        binding.engine().check_open()?;
+        binding.engine().health().check_open()?;
         let stack = match binding.space.id < self.view.catalog.next_id {
             true => self.view.stack(binding.space.id, self.seq)?,
             // The keyspace was created later, so at this moment it is empty.

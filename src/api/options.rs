@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engine::{Config, Durability};
+use crate::commit::Durability;
+use crate::engine::Config;
 use crate::env::clock::Clock;
 
 /// How to open a database. None of these is stored, so each open may choose anew.

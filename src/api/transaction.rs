@@ -10,11 +10,12 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::api::append::NewId;
 use crate::api::batch::Batch;
 use crate::api::keyspace::{Expiry, Keyspace};
 use crate::api::moment::Moment;
 use crate::api::snapshot::Snapshot;
-use crate::engine::Durability;
+use crate::commit::Durability;
 use crate::engine::background::Running;
 use crate::env::clock::Timestamp;
 use crate::error::{Error, ErrorKind, Result};
@@ -23,6 +24,7 @@ use crate::key::order::{Direction, KeyRange};
 use crate::key::{AsKey, AsPrefix, KeyBounds};
 use crate::memtable::MemtableWriter;
 use crate::read::{Found, Scan, Stack};
+use crate::uid::Uid64;
 
 const MAX_ATTEMPTS: u64 = 1000;
 
@@ -97,6 +99,20 @@ impl Transaction {
         self.write(|batch| batch.put_expiring(keyspace, key, value, expiry));
     }
 
+    /// As [`Batch::append`]. The transaction's own reads do not see the entry.
+    pub fn append(&mut self, keyspace: &Keyspace<Uid64>, value: impl AsRef<[u8]>) -> NewId {
+        self.batch.append(keyspace, value)
+    }
+
+    /// As [`Batch::append_with`]. The transaction's own reads see none of those writes.
+    pub fn append_with<V: AsRef<[u8]>>(
+        &mut self,
+        keyspace: &Keyspace<Uid64>,
+        build: impl Fn(Uid64, &mut Batch) -> V + Send + Sync + 'static,
+    ) -> NewId {
+        self.batch.append_with(keyspace, build)
+    }
+
     /// As [`Batch::merge`]. It reads nothing, so it causes no conflict.
     pub fn merge<K>(
         &mut self,
@@ -130,44 +146,44 @@ impl Transaction {
 
     /// Commits with the database's durability. One that wrote nothing never conflicts.
     pub fn commit(self) -> Result<()> {
-        let durability = self.batch.running.engine.config.durability;
+        let durability = self.batch.running.engine.config().durability;
         self.commit_with(durability)
     }
 
     /// Commits with `durability`.
     pub fn commit_with(mut self, durability: Durability) -> Result<()> {
         self.batch.check()?;
-        let engine = &self.batch.running.engine;
+        let running = self.batch.running.clone();
+        running.engine.health().check_open()?;
         if self.batch.is_empty() {
-            return engine.check_open();
+            return Ok(());
         }
         let Moment { reads, own, .. } = &mut self.snapshot.moment;
         let reads = reads.take().map_or(Vec::new(), |reads| reads.lock().clone());
         *own = Default::default();
         let then = &self.snapshot.moment;
 
-        let mut changed = None;
-        engine.commit(&mut self.batch.ops, durability, |ops, writer| {
-            let (view, now) = (engine.published.view(), engine.clock.now());
+        self.batch.commit_unless(durability, |latest| {
+            let view = latest.view();
+            let now = running.engine.clock().now();
+            let is_untouched = latest.seq == then.seq && now == then.now;
             for (binding, range) in &reads {
-                let latest = view.stack(binding.space.id, writer.last)?;
-                let untouched = writer.last == then.seq && now == then.now;
-                if !untouched && !same_in(range, [(then.stack(binding)?, then.now), (latest, now)])?
+                let stack = view.stack(binding.space.id, latest.seq)?;
+                if !is_untouched
+                    && !same_in(range, [(then.stack(binding)?, then.now), (stack, now)])?
                 {
-                    changed = Some(binding);
-                    ops.clear();
-                    break;
+                    return Ok(Some(conflict(&binding.space.info.name)));
                 }
             }
-            Ok(())
-        })?;
-        changed.map_or(Ok(()), |binding| {
-            let name = &binding.space.info.name;
-            let message =
-                format!("the transaction read data in keyspace {name:?} that has changed since");
-            Err(Error::new(ErrorKind::Conflict, message))
+            Ok(None)
         })
     }
+}
+
+fn conflict(keyspace: &str) -> Error {
+    let message =
+        format!("the transaction read data in keyspace {keyspace:?} that has changed since");
+    Error::new(ErrorKind::Conflict, message)
 }
 
 /// Whether `range` holds the same entries in two states, each judged at its own time.

@@ -1,237 +1,288 @@
 //! The write path. Every change but a bulk load is a commit, and every commit comes through here:
 //! lock, decide, make room, log, apply, unlock, sync if asked, reveal.
+//!
+//! The [`Pipeline`] owns the writer's lock. It never waits for a flush, a compaction or a new log.
+//! A commit that needs one gets a [`WriteStall`], and its caller sees to that and tries again.
 
 mod ids;
-mod room;
+mod writer;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use room::Obstacle;
+pub(crate) use ids::{IdAllocator, Minter};
 
-use crate::engine::{Durability, Engine, Writer};
-use crate::error::{Error, Result};
-use crate::format::entry::{Entry, Kind};
-use crate::format::number::{KeyspaceId, Seq};
-use crate::format::ops::{self, Code, Ops};
-use crate::read::{Skipped, Stack};
+use writer::Writer;
+pub(crate) use writer::{Context, Cut, Privileges, Sealed, Status, WriteStall};
 
-/// Why a commit's decision was not made.
-enum Halt {
-    Error(Error),
-    /// It is to be tried again once this is out of the way.
-    Obstacle(Obstacle),
+use crate::env::cpu::Padded;
+use crate::env::fs::Name;
+use crate::env::lock::Mutex;
+use crate::error::Result;
+use crate::format::number::{FileNumber, KeyspaceId, Seq};
+use crate::format::ops::Ops;
+use crate::read::{Published, Skipped, Stack, View};
+use crate::version::Version;
+use crate::version::catalog::Catalog;
+use crate::wal::group_sync::GroupSync;
+use crate::wal::{Log, Logs, Record};
+
+/// What a commit has achieved when it returns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    /// It is on the disk, and survives a power cut. Concurrent commits share one sync.
+    #[default]
+    Synced,
+    /// The operating system has it, so it survives a killed process, and a sync follows within a
+    /// second. A power cut may take the newest commits, but never one from the middle.
+    Deferred,
 }
 
-impl From<Error> for Halt {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
+/// Every commit so far, even those that readers cannot see yet. It lasts for one decision.
+#[derive(Clone, Copy)]
+pub(crate) struct Latest<'a> {
+    published: &'a Published,
+    pub seq: Seq,
 }
 
-impl Engine {
-    /// Commits `ops` as one atomic step.
-    ///
-    /// `decide` runs under the writer's lock, where it sees every earlier commit and may change or
-    /// clear `ops`. It runs again if the lock had to be let go. Its result is returned only when all
-    /// that it could see is visible to readers.
-    #[inline]
-    pub fn commit<T>(
-        &self,
-        ops: &mut Ops,
-        durability: Durability,
-        mut decide: impl FnMut(&mut Ops, &mut Writer) -> Result<T>,
-    ) -> Result<T> {
-        self.commit_when_able(ops, durability, |ops, writer| Ok(decide(ops, writer)?))
+impl Latest<'_> {
+    pub fn view(self) -> arc_swap::Guard<Arc<View>> {
+        self.published.view()
     }
 
-    #[inline]
-    fn commit_when_able<T>(
-        &self,
-        ops: &mut Ops,
-        durability: Durability,
-        mut decide: impl FnMut(&mut Ops, &mut Writer) -> Result<T, Halt>,
-    ) -> Result<T> {
-        self.check_open()?;
-        let mut has_flushed = false;
-        let (mut writer, decision) = loop {
-            let mut writer = self.writer.0.lock();
-            self.check_writable()?;
-            let decided = match writer.obstacle() {
-                Some(obstacle) => Err(Halt::Obstacle(obstacle)),
-                None => decide(ops, &mut writer),
-            };
-            let obstacle = match decided {
-                Ok(decision) => match self.make_room(&mut writer, ops, has_flushed)? {
-                    Some(obstacle) => obstacle,
-                    None => break (writer, decision),
-                },
-                Err(Halt::Obstacle(obstacle)) => obstacle,
-                Err(Halt::Error(error)) => return Err(error),
-            };
-            drop(writer);
-            has_flushed |= matches!(obstacle, Obstacle::FlushAll);
-            self.remove(obstacle)?;
-        };
-        let (mut to_fold, mut delay) = (BTreeSet::new(), Duration::ZERO);
-        if !ops.is_empty() {
-            self.write(&mut writer, ops, durability, &mut to_fold)?;
-            delay = self.back_pressure(&mut writer);
-        }
-        let last = writer.last;
-        let must_be_durable =
-            if durability == Durability::Synced { last } else { writer.last_synced };
-        drop(writer);
-
-        self.await_durable(must_be_durable)?;
-        self.published.reveal(last);
-        if !to_fold.is_empty() || !delay.is_zero() {
-            self.after_commit(to_fold, delay);
-        }
-        Ok(decision)
-    }
-
-    pub fn commit_as_is(&self, ops: &mut Ops, durability: Durability) -> Result<()> {
-        self.commit(ops, durability, |_, _| Ok(()))
-    }
-
-    /// Commits and clears operations that come from another database. Their operands keep their
-    /// times, and need no operator.
-    pub fn restore(&self, ops: &mut Ops) -> Result<()> {
-        ops.has_new_operands = false;
-        self.commit_as_is(ops, Durability::Deferred)?;
-        ops.clear();
-        Ok(())
-    }
-
-    /// Records a series of dead entries that a reader met, unless that would mean waiting.
-    #[cold]
-    pub fn note_skipped(&self, space: KeyspaceId, skipped: Skipped) {
-        if let Some(writer) = self.writer.0.try_lock().filter(|writer| !writer.paused) {
-            let view = self.published.view();
-            // A gap is only a shortcut, and readers will meet the same error for themselves.
-            let _ = view
-                .stack(space, writer.last)
-                .and_then(|latest| skipped.record(latest, self.clock.now()));
-        }
-    }
-
-    /// Commits what `decide` makes of a keyspace's latest state.
-    pub fn update<T>(
-        &self,
+    pub fn with_stack<T>(
+        self,
         space: KeyspaceId,
-        durability: Durability,
-        mut decide: impl FnMut(Stack<'_>, &mut Ops) -> Result<T>,
+        with: impl FnOnce(Stack<'_>) -> Result<T>,
     ) -> Result<T> {
-        Ops::with_scratch(|ops| {
-            self.commit(ops, durability, |ops, writer| {
-                ops.clear();
-                decide(self.published.view().stack(space, writer.last)?, ops)
-            })
-        })
+        with(self.view().stack(space, self.seq)?)
+    }
+}
+
+pub(crate) enum Attempt<T> {
+    Written(Receipt, T),
+    Stalled(WriteStall),
+}
+
+/// A commit that has its place in the order, and is yet to be synced and shown.
+#[must_use]
+pub(crate) struct Receipt {
+    last: Seq,
+    /// This must be durable before the commit may be seen.
+    awaited: Seq,
+    /// How long its thread should pause afterwards.
+    pub delay: Duration,
+    /// Keys that now end in so many operands that they should be folded.
+    pub to_fold: BTreeSet<(KeyspaceId, Vec<u8>)>,
+}
+
+impl Receipt {
+    /// The last operation that its decision could see, or its own.
+    pub fn last(&self) -> Seq {
+        self.last
+    }
+}
+
+pub(crate) struct Pipeline {
+    context: Context,
+    writer: Padded<Mutex<Writer>>,
+    sync: GroupSync,
+    stalled_nanos: AtomicU64,
+}
+
+impl Pipeline {
+    /// A pipeline whose next operation follows those in `version`. It starts with a replay.
+    pub fn new(context: Context, version: &Version, catalog: Arc<Catalog>) -> Self {
+        let writer = Padded(Mutex::new(Writer::new(&context, version, catalog)));
+        Self { context, writer, sync: GroupSync::new(version.flushed), stalled_nanos: 0.into() }
     }
 
-    fn write(
+    /// Logs and applies `ops` as one atomic step, if there is room.
+    ///
+    /// `decide` runs first, under the writer's lock, and may change or clear `ops`. Its result may
+    /// be used only after [`Self::finish`], when all that it could see is visible to readers.
+    #[inline]
+    pub fn write<T>(
         &self,
-        writer: &mut Writer,
         ops: &mut Ops,
         durability: Durability,
-        to_fold: &mut BTreeSet<(KeyspaceId, Vec<u8>)>,
-    ) -> Result<()> {
-        for op in ops::decode(ops.encoded()).filter(|op| op.code != Code::Define) {
-            let space = writer.catalog.require(op.space)?;
-            if ops.has_new_operands && op.is_operand() {
-                space.operator()?;
-            }
-            if op.code == Code::Write
-                && space.gaps.exist()
-                && Entry::decode(op.body).kind != Kind::Delete
-            {
-                space.gaps.fill(op.key);
-            }
+        privileges: Privileges,
+        decide: impl FnOnce(Latest<'_>, &mut Ops) -> Result<T>,
+    ) -> Result<Attempt<T>> {
+        let context = &self.context;
+        context.health.check_open()?;
+        let mut writer = self.writer.0.lock();
+        context.health.check_writable()?;
+        if let Some(stall) = writer.standing_stall() {
+            return Ok(Attempt::Stalled(stall));
         }
-        if ops.has_new_operands {
-            let now = self.clock.now();
-            ops.patch_writes(|_, payload| {
-                if Entry::decode(payload).kind == Kind::Operand {
-                    Entry::restamp(payload, now);
-                }
-                Ok::<_, Error>(())
-            })?;
+        let decision = decide(Latest { published: &context.published, seq: writer.last() }, ops)?;
+        let durable = self.sync.durable();
+        if let Some(stall) = writer.make_room(context, ops, privileges, durable)? {
+            return Ok(Attempt::Stalled(stall));
         }
-        self.log(writer, ops, durability)?;
-        writer.apply(ops.encoded(), (&self.published, &self.config.operators), |space, key| {
-            to_fold.insert((space, key.to_vec()));
-        });
-        if durability == Durability::Synced {
-            writer.last_synced = writer.last;
-        }
+        Ok(Attempt::Written(writer.commit(context, ops, durability, durable)?, decision))
+    }
+
+    /// Waits for the disk if the commit must, and shows it to readers.
+    #[inline]
+    pub fn finish(&self, receipt: &Receipt) -> Result<()> {
+        self.await_durable(receipt.awaited)?;
+        self.context.published.reveal(receipt.last);
         Ok(())
     }
 
-    #[inline]
-    fn log(&self, writer: &mut Writer, ops: &mut Ops, durability: Durability) -> Result<()> {
-        let seqs = (writer.last.plus(1), self.sync.durable());
-        let log = writer.logs.current.as_mut().expect("room was made");
-        let appended = log.append(self.folder(), ops, seqs, durability == Durability::Synced);
-        writer.logged += ops.record().len() as u64;
-        appended.map_err(|error| self.abandon_logs(writer, error))
-    }
-
-    /// A record whose write failed may be intact all the same, and a replay would take it for the
-    /// next commit, which has the same number. So no commit follows until the log is gone.
-    #[cold]
-    fn abandon_logs(&self, writer: &mut Writer, error: Error) -> Error {
-        writer.recovering = true;
-        writer.seal_all(&self.published);
-        self.fail_unless_full(error)
-    }
-
-    #[cold]
-    fn after_commit(&self, to_fold: BTreeSet<(KeyspaceId, Vec<u8>)>, delay: Duration) {
-        for (space, key) in to_fold {
-            // This changes nothing that a reader could tell, so nothing is lost if it fails.
-            let fold = || {
-                self.update(space, Durability::Deferred, |stack, ops| match stack.get(&key)? {
-                    Some(found) => {
-                        let Entry { kind, time, .. } = found.entry();
-                        found.with_value(|value| {
-                            ops.write(space, &key, Entry::plain(kind, time, value))
-                        })?
-                    }
-                    None => Ok(()),
-                })
-            };
-            let _ = self.guarded(fold);
-        }
-        if !delay.is_zero() {
-            self.stall(|| std::thread::sleep(delay));
-        }
+    /// Every operation up to this one survives a power cut.
+    pub fn durable(&self) -> Seq {
+        self.sync.durable()
     }
 
     /// Returns once `seq` survives a power cut, syncing the logs if need be.
     #[inline]
     pub fn await_durable(&self, seq: Seq) -> Result<()> {
         if self.sync.durable() >= seq {
-            Ok(())
-        } else {
-            self.sync.await_durable(seq, || self.sync_logs())
+            return Ok(());
         }
+        self.sync.await_durable(seq, || self.sync_logs())
+    }
+
+    /// Syncs the logs even if every commit is durable, for the sake of the last mark.
+    pub fn sync_mark(&self) -> Result<()> {
+        self.await_durable(Seq::MAX)
     }
 
     fn sync_logs(&self) -> Result<Seq> {
+        let Context { health, store, .. } = &self.context;
         // A failed sync may have dropped the pages, and a second one would then succeed falsely.
-        self.check_healthy()?;
-        let writer = self.writer.0.lock();
-        let (last, durable) = (writer.last, self.sync.durable());
-        let logs = writer.logs.retired.iter().flat_map(|log| &log.open).chain(&writer.logs.current);
-        let unsynced: Vec<_> =
-            logs.filter(|log| log.last > durable).map(|log| log.file.clone()).collect();
-        drop(writer);
-        unsynced
-            .iter()
-            .try_for_each(|log| log.sync(self.folder()))
-            .map_err(|error| self.fail(error))?;
+        health.check_sound()?;
+        let durable = self.sync.durable();
+        let (last, unsynced) = self.writer.0.lock().begin_sync(durable);
+        for log in unsynced {
+            log.sync(&store.folder).map_err(|error| health.fail(error))?;
+        }
+        // A close has the manifest vouch for the log instead.
+        if last > durable && health.is_open() {
+            self.writer.0.lock().mark_synced(&self.context, last);
+        }
         Ok(last)
+    }
+
+    /// An error if something else has deleted a log that is in use.
+    pub fn check_logs_present(&self) -> Result<()> {
+        let files = self.writer.0.lock().log_files();
+        let lost = files.iter().find_map(|log| {
+            Some((log.number, log.check_present(&self.context.store.folder).err()?))
+        });
+        // A flush may have made it obsolete meanwhile.
+        let is_in_use =
+            |number| self.writer.0.lock().log_files().iter().any(|it| it.number == number);
+        lost.filter(|(number, _)| is_in_use(*number)).map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Records a series of dead entries that a reader met, unless that would mean waiting.
+    #[cold]
+    pub fn note_skipped(&self, space: KeyspaceId, skipped: Skipped) {
+        if let Some(writer) = self.writer.0.try_lock().filter(|writer| !writer.is_paused()) {
+            let latest = Latest { published: &self.context.published, seq: writer.last() };
+            // This is only a shortcut, and readers will meet the same error for themselves.
+            let _ =
+                latest.with_stack(space, |stack| skipped.record(stack, self.context.clock.now()));
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.writer.0.lock().status()
+    }
+
+    /// The state after the latest commit.
+    pub fn cut(&self) -> Cut {
+        self.writer.0.lock().cut(&self.context)
+    }
+
+    /// Leaves every commit so far, and every log, to the next flush.
+    pub fn seal_all(&self) {
+        self.writer.0.lock().seal_all(&self.context);
+    }
+
+    /// What the next flush is to write, if one is owed.
+    pub fn sealed(&self) -> Option<Sealed> {
+        self.writer.0.lock().sealed(&self.context)
+    }
+
+    /// Shows a version that the manifest has, and deletes `obsolete_logs`, which it no longer lists.
+    pub fn install(&self, version: Arc<Version>, obsolete_logs: &[FileNumber]) {
+        self.sync.advance(version.flushed);
+        self.context.published.install(version);
+        let logs = self.writer.0.lock().catch_up_with_tables(&self.context, obsolete_logs);
+        for log in logs {
+            let name = Name::Log(log.number);
+            // Windows cannot delete a file that is still open.
+            drop(log);
+            self.context.store.folder.remove(name);
+        }
+        self.context.alarms.compaction.ring();
+    }
+
+    /// Holds back all commits, and seals those so far. Returns the place that is left for a bulk
+    /// load of `space`.
+    pub fn pause(&self, space: KeyspaceId) -> Result<Seq> {
+        self.writer.0.lock().pause(&self.context, space)
+    }
+
+    pub fn resume(&self) {
+        self.writer.0.lock().resume();
+    }
+
+    /// The length that a new spare log should grow from, or `None` if none is needed for `bytes`.
+    pub fn log_to_outgrow(&self, bytes: usize) -> Option<u64> {
+        self.writer.0.lock().log_to_outgrow(bytes)
+    }
+
+    /// Takes a log that the manifest lists.
+    pub fn add_spare_log(&self, log: Log) {
+        self.writer.0.lock().add_spare_log(log);
+    }
+
+    /// Makes room for a logged commit. Returns whether a flush should come before it.
+    pub fn make_room_to_replay(&self, record: &Record<'_>) -> bool {
+        self.writer.0.lock().make_room_to_replay(&self.context, &record.footprint)
+    }
+
+    /// Applies a logged commit, as if it were being made again.
+    pub fn replay(&self, record: &Record<'_>) {
+        self.writer.0.lock().apply(&self.context, record.ops, |_, _| {});
+    }
+
+    /// Takes over the replayed logs. Unless they are `clean`, commits wait until they are flushed.
+    pub fn finish_replay(&self, logs: Logs, clean: bool) {
+        let last = self.writer.0.lock().finish_replay(&self.context, logs, clean);
+        self.context.published.reveal(last);
+        if clean {
+            self.sync.advance(last);
+        }
+    }
+
+    /// Says that the commits to come are copies of old ones, with operands of any age.
+    pub fn expect_old_operands(&self) {
+        self.writer.0.lock().expect_old_operands();
+    }
+
+    /// Counts the time that `wait` takes as a stall.
+    pub fn stall<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let result = wait();
+        self.stalled_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+        result
+    }
+
+    pub fn stall_time(&self) -> Duration {
+        Duration::from_nanos(self.stalled_nanos.load(Relaxed))
+    }
+
+    /// Lets go of all memtables and logs.
+    pub fn close(&self) {
+        self.writer.0.lock().close(&self.context);
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct Output {
     beneath: Vec<Arc<Run>>,
     ranges: VecDeque<KeyRange>,
     /// Ascending keys that no table may straddle.
-    fences: VecDeque<Bytes>,
+    split_keys: VecDeque<Bytes>,
     symbols: Option<Arc<Symbols>>,
     sample: Sample,
     builder: Option<TableBuilder>,
@@ -41,7 +41,7 @@ impl Output {
             seq,
             beneath: Vec::new(),
             ranges: VecDeque::new(),
-            fences: VecDeque::new(),
+            split_keys: VecDeque::new(),
             symbols: model.and_then(|table| table.meta().ok()?.symbols.clone()),
             sample: Sample::default(),
             builder: None,
@@ -61,7 +61,7 @@ impl Output {
         self,
         beneath: &[Arc<Run>],
         ranges: impl Iterator<Item = KeyRange>,
-        fences: Vec<Bytes>,
+        split_keys: Vec<Bytes>,
     ) -> Self {
         let needed = |range: KeyRange| {
             let occupied = KeyRange::hull(overlapping(beneath, &range).map(|table| table.span()))?;
@@ -73,7 +73,7 @@ impl Output {
         Self {
             beneath: beneath.to_vec(),
             ranges,
-            fences: fences.into(),
+            split_keys: split_keys.into(),
             least_range_shadow,
             ..self
         }
@@ -91,8 +91,10 @@ impl Output {
     /// The table that takes `key`, which is above all keys before it.
     #[inline]
     pub fn builder_for(&mut self, key: &[u8]) -> Result<&mut TableBuilder> {
-        while let Some(fence) = self.fences.pop_front_if(|fence| compare(fence, key).is_le()) {
-            self.cut(&fence)?;
+        while let Some(split_key) =
+            self.split_keys.pop_front_if(|split_key| compare(split_key, key).is_le())
+        {
+            self.cut(&split_key)?;
         }
         if self.builder.as_ref().is_some_and(TableBuilder::is_full) {
             self.cut(&Bytes::copy_from_slice(key))?;
@@ -136,8 +138,8 @@ impl Output {
     }
 
     pub fn finish(mut self) -> Result<Vec<Draft>> {
-        for fence in std::mem::take(&mut self.fences).iter().chain([&KeyRange::all().end]) {
-            self.cut(fence)?;
+        for split_key in std::mem::take(&mut self.split_keys).iter().chain([&KeyRange::all().end]) {
+            self.cut(split_key)?;
         }
         Ok(self.drafts)
     }

@@ -1,4 +1,4 @@
-//! Chooses a keyspace's next compaction. This is a pure function of its tables' summaries.
+//! Chooses a keyspace's next ordinary compaction. This is a pure function of its tables' summaries.
 //!
 //! Levels are sized from the bottom: each should be at most a quarter of the next one that holds
 //! anything. A table counts with the large values that it points to and the data that it deletes.
@@ -6,9 +6,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::job::{Action, Changes, Job, Site, span_of};
+use super::reclaim;
 use crate::env::clock::Timestamp;
-use crate::format::number::{FileNumber, Level, Seq};
-use crate::key::order::KeyRange;
+use crate::env::fs::DataFile;
+use crate::format::number::{FileNumber, Level};
 use crate::table::Table;
 use crate::version::{Run, beneath, overlapping, tables, top_runs};
 
@@ -17,71 +19,69 @@ const BUSY_RATIO: u64 = 4;
 const IDLE_RATIO: u64 = 12;
 /// The most that one job at rest takes on, in full-sized tables, before it stops going deeper.
 const IDLE_JOB_TABLES: u64 = 32;
+/// The most small tables that are joined at once.
+const MAX_NEIGHBOURS: usize = 64;
 
 /// How much work is worth doing.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Effort {
+    /// The disk is full: only what frees space and needs little.
+    Reclaim,
     /// As `Busy`, for a writer that waits: even a keyspace that has just failed is tried.
     Urgent,
     /// Keep the levels in shape, and free what is plainly garbage.
     Busy,
     /// Nothing is being written, so also cut the number of runs that reads must visit.
     Idle,
-    /// Move everything up to this operation to the bottom. Tables there with a lower number than
-    /// this are rewritten if they may hold operands that can now be folded.
-    Full(Seq, FileNumber),
+    /// A user has asked for it: any price, in steps of a bounded size.
+    Sweep,
 }
 
-pub(super) struct Policy {
+#[derive(Clone, Copy)]
+pub(crate) struct Policy {
     pub effort: Effort,
     /// How many runs in the top level call for a compaction.
     pub top_runs: usize,
     pub table_len: u64,
+    /// About the most that one job of a sweep rewrites of the level that it merges into.
+    pub step_len: u64,
+    /// Values that expired by this time are deleted.
     pub horizon: Timestamp,
     /// The first key that retention keeps.
     pub floor: Option<[u8; 8]>,
-    pub can_fold: bool,
 }
 
-pub(super) struct Job {
-    /// Parts of runs, newest first.
-    pub inputs: Vec<Arc<Run>>,
-    /// `None` if the inputs are simply dropped.
-    pub output: Option<Level>,
-    /// 1 and above for a level that is over its size.
-    pub urgency: f64,
-}
-
-impl Job {
-    pub fn span(&self) -> KeyRange {
-        KeyRange::hull(tables(&self.inputs).map(|table| table.span())).expect("a job has inputs")
+pub(crate) fn pick(site: Site<'_>) -> Option<Job> {
+    let quarantine = beneath(site.runs, Level::BOTTOM);
+    let runs = &site.runs[..site.runs.len() - quarantine.len()];
+    let tree = Picker { runs, all_runs: site.runs, policy: &site.policy };
+    if site.policy.effort == Effort::Reclaim {
+        // What cannot be read is left to the other efforts.
+        return tree.past_retention().or_else(|| reclaim::pick(site).ok()?);
     }
-
-    fn in_place(tables: &[Arc<Table>]) -> Option<Self> {
-        let run = Run::new(tables.to_vec())?;
-        Some(Self { output: Some(run.level), inputs: vec![run], urgency: 0.0 })
-    }
-}
-
-pub(super) fn pick(runs: &[Arc<Run>], policy: &Policy) -> Option<Job> {
-    let tree = Picker { runs, policy };
     (tree.past_retention())
         .or_else(|| tree.oversized())
-        .or_else(|| tree.wanted_at_bottom())
-        .or_else(|| tree.maybe_unfolded())
+        .or_else(|| tree.worth_merging_at_rest())
         .or_else(|| tree.garbage())
         .or_else(|| tree.small_neighbours())
+}
+
+/// Each blob file, and how many of its bytes are still pointed to.
+pub(super) fn blob_usage(runs: &[Arc<Run>]) -> BTreeMap<FileNumber, (&DataFile, u64)> {
+    let mut blobs = BTreeMap::new();
+    for (share, file) in tables(runs).flat_map(|table| table.summary.blobs.iter().zip(&table.blobs))
+    {
+        blobs.entry(share.number).or_insert((&**file, 0)).1 += share.used;
+    }
+    blobs
 }
 
 /// The blob files of which less than half is still pointed to, and with `or_small`, those under
 /// that length too. Sorted.
 pub(super) fn sparse_blobs(runs: &[Arc<Run>], or_small: u64) -> Vec<FileNumber> {
-    let mut blobs: BTreeMap<FileNumber, (u64, u64)> = BTreeMap::new();
-    for blob in tables(runs).flat_map(|table| &table.summary.blobs) {
-        blobs.entry(blob.number).or_insert((0, blob.file_len)).0 += blob.used;
-    }
-    let sparse = blobs.into_iter().filter(|&(_, (used, len))| 2 * used < len || len < or_small);
-    sparse.map(|(number, _)| number).collect()
+    let mut blobs = blob_usage(runs);
+    blobs.retain(|_, (file, used)| 2 * *used < file.len || file.len < or_small);
+    blobs.into_keys().collect()
 }
 
 fn weight<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> u64 {
@@ -89,29 +89,30 @@ fn weight<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> u64 {
 }
 
 struct Picker<'a> {
+    /// Down to the bottom level.
     runs: &'a [Arc<Run>],
+    /// With the quarantine.
+    all_runs: &'a [Arc<Run>],
     policy: &'a Policy,
 }
 
 impl Picker<'_> {
-    /// Each table, with the runs that are older than its own.
-    fn tables_over_runs(&self) -> impl Iterator<Item = (&Arc<Table>, &[Arc<Run>])> {
-        let runs = self.runs.iter().enumerate();
-        runs.flat_map(move |(at, run)| {
-            run.tables.iter().map(move |table| (table, &self.runs[at + 1..]))
+    /// Each table with its run, and the runs that are older than that.
+    fn tables_over_runs(&self) -> impl Iterator<Item = (&Arc<Table>, &Run, &[Arc<Run>])> {
+        self.runs.iter().enumerate().flat_map(move |(at, run)| {
+            run.tables.iter().map(move |table| (table, &**run, &self.runs[at + 1..]))
         })
     }
 
     /// Tables go from the bottom up, so that not even a clock set back uncovers an older version.
     fn past_retention(&self) -> Option<Job> {
         let floor = self.policy.floor?;
-        let gone = |table: &&Arc<Table>| table.span().end <= floor[..];
-        self.runs.iter().enumerate().rev().find_map(|(at, run)| {
-            let bare = |table: &&Arc<Table>| {
-                overlapping(&self.runs[at + 1..], table.span()).next().is_none()
-            };
-            let run = Run::new(run.tables.iter().take_while(gone).filter(bare).cloned().collect())?;
-            Some(Job { inputs: vec![run], output: None, urgency: 1.0 })
+        let is_past = |table: &&Arc<Table>| table.span().end <= floor[..];
+        self.all_runs.iter().enumerate().rev().find_map(|(at, run)| {
+            let older = &self.all_runs[at + 1..];
+            let is_bare = |table: &&Arc<Table>| overlapping(older, table.span()).next().is_none();
+            let gone = run.tables.iter().take_while(is_past).filter(is_bare).cloned().collect();
+            Some(Job { urgency: 1.0, ..Job::new(vec![Run::new(run.level, gone)?], Action::Expire) })
         })
     }
 
@@ -129,62 +130,46 @@ impl Picker<'_> {
             return None;
         }
         let job = match levels {
-            None => self.empty_top(),
-            Some(pair) => {
-                let cost = |table: &Arc<Table>| {
-                    weight(pair[1].overlapping(table.span())) as f64 / weight([table]) as f64
-                };
-                let cheapest = pair[0].tables.iter().min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
-                self.push_down(cheapest, pair[1].level)
-            }
+            None => empty_top(self.runs, self.policy),
+            Some(pair) => merge_into(cheapest_to_move(&pair[0], &pair[1])?, Some(&pair[1])),
         };
         Some(Job { urgency, ..job? })
     }
 
-    /// At rest, whatever can move down at a fair price. For a full compaction, at any price.
-    fn wanted_at_bottom(&self) -> Option<Job> {
-        let top = top_runs(self.runs);
-        let mut upper = self.tables_over_runs().filter(|(table, _)| table.id().1 < Level::BOTTOM);
-        let (table, _) = match self.policy.effort {
-            Effort::Urgent | Effort::Busy => None,
-            Effort::Full(through, _) => upper.find(|(table, _)| table.summary.seq <= through),
-            Effort::Idle if top.len() > 1 => upper.next(),
-            Effort::Idle => upper.find(|&(table, older)| {
-                let next =
-                    older.iter().map(|run| run.overlapping(table.span())).find(|o| !o.is_empty());
-                self.is_affordable(weight([table]), next.unwrap_or_default())
-            }),
-        }?;
-        self.move_down(table)
-    }
-
-    /// A process that lacked the merge operator, such as the tool, may have written this table.
-    fn maybe_unfolded(&self) -> Option<Job> {
-        let Policy { effort: Effort::Full(_, before), can_fold: true, .. } = *self.policy else {
+    /// Whatever can move down at a fair price.
+    fn worth_merging_at_rest(&self) -> Option<Job> {
+        if self.policy.effort != Effort::Idle {
             return None;
-        };
-        let table = tables(self.runs)
-            .find(|table| table.id().1 == Level::BOTTOM && table.id().0 < before)?;
-        Job::in_place(std::slice::from_ref(table))
+        }
+        if top_runs(self.runs).len() > 1 {
+            return empty_top(self.runs, self.policy);
+        }
+        let mut upper = self.tables_over_runs().filter(|(_, run, _)| run.level < Level::BOTTOM);
+        let (table, ..) = upper.find(|&(table, _, older)| {
+            let next =
+                older.iter().map(|run| run.overlapping(table.span())).find(|o| !o.is_empty());
+            is_affordable(self.policy, weight([table]), next.unwrap_or_default())
+        })?;
+        self.move_down(table)
     }
 
     /// A table that deletes half of what lies beneath it, has expired in good part, or holds on to
     /// a sparse blob file.
     fn garbage(&self) -> Option<Job> {
-        let sparse = sparse_blobs(self.runs, 0);
-        self.tables_over_runs().find_map(|(table, older)| {
-            let (summary, level) = (&table.summary, table.id().1);
+        let sparse = sparse_blobs(self.all_runs, 0);
+        let quarantine = &self.all_runs[self.runs.len()..];
+        self.tables_over_runs().find_map(|(table, run, older)| {
+            let summary = &table.summary;
             let hidden = || overlapping(older, table.span()).map(|table| table.weight()).sum();
             let deletes = summary.shadow > 0 && 2 * summary.shadow >= hidden();
-            let stale = summary.stale_at.is_some_and(|time| time <= self.policy.horizon)
+            let is_stale = summary.stale_at.is_some_and(|time| time <= self.policy.horizon)
                 || summary.blobs.iter().any(|blob| sparse.binary_search(&blob.number).is_ok());
-            match (deletes, stale) {
-                (false, false) => None,
-                _ if level == Level::TOP || deletes && level < Level::BOTTOM => {
-                    self.move_down(table)
-                }
-                _ => Job::in_place(std::slice::from_ref(table)),
+            if deletes && run.level < Level::BOTTOM || is_stale && run.level == Level::TOP {
+                return self.move_down(table);
             }
+            // Tombstones have to stay while they lie over the quarantine.
+            let can_go = deletes && overlapping(quarantine, table.span()).next().is_none();
+            (can_go || is_stale).then(|| Job::on(run, table, Action::Rewrite(Changes::default())))
         })
     }
 
@@ -192,69 +177,91 @@ impl Picker<'_> {
     fn small_neighbours(&self) -> Option<Job> {
         let Policy { table_len, top_runs, .. } = *self.policy;
         let small = (weight(tables(self.runs)) / 1024).clamp(table_len / 32, table_len / 2);
-        let runs = beneath(self.runs, Level::TOP).iter();
-        runs.flat_map(|run| run.tables.split(|table| table.weight() >= small)).find_map(|group| {
-            let mut group = &group[..group.len().min(64)];
-            // Leaving out a table that outweighs the others bounds how often a byte is rewritten.
-            while let Some((at, largest)) = group.iter().enumerate().max_by_key(|(_, t)| t.weight())
-                && 2 * weight([largest]) > weight(group) + weight(group) / 4
-            {
-                group = if 2 * at < group.len() { &group[at + 1..] } else { &group[..at] };
-            }
-            Job::in_place(group).filter(|_| group.len() >= top_runs.min(6))
+        beneath(self.runs, Level::TOP).iter().find_map(|run| {
+            let mut groups = run.tables.split(|table| table.weight() >= small).map(of_like_size);
+            let group = groups.find(|group| group.len() >= top_runs.min(6))?;
+            Some(Job::new(vec![run.part(group)?], Action::Rewrite(Changes::default())))
         })
-    }
-
-    fn is_affordable(&self, moving: u64, rewritten: &[Arc<Table>]) -> bool {
-        let (ratio, cost) = match self.policy.effort {
-            Effort::Urgent | Effort::Busy => (BUSY_RATIO, weight(rewritten)),
-            // Large values are not rewritten, and those that are replaced are only freed by this.
-            Effort::Idle => (IDLE_RATIO, rewritten.iter().map(|table| table.file.len).sum()),
-            Effort::Full(..) => return true,
-        };
-        cost <= (ratio * moving).max(self.policy.table_len / 64)
     }
 
     fn move_down(&self, table: &Arc<Table>) -> Option<Job> {
         match table.id().1 {
-            Level::TOP => self.empty_top(),
-            level => {
-                let lower = beneath(self.runs, level);
-                let first = overlapping(lower, table.span()).next();
-                self.push_down(table, first.map_or(Level::BOTTOM, |table| table.id().1))
-            }
+            Level::TOP => empty_top(self.runs, self.policy),
+            _ => push_down(self.runs, table),
         }
     }
+}
 
-    /// Merges one table into `level`. Nothing between the two may overlap it.
-    fn push_down(&self, table: &Arc<Table>, level: Level) -> Option<Job> {
-        let target = self.runs.iter().find(|run| run.level == level);
-        let overlapped = target.and_then(|run| Run::new(run.overlapping(table.span()).to_vec()));
-        let inputs = Run::new(vec![table.clone()]).into_iter().chain(overlapped).collect();
-        Some(Job { inputs, output: Some(level), urgency: 0.0 })
+/// Leaves out tables that outweigh the others, which bounds how often a byte is rewritten.
+fn of_like_size(neighbours: &[Arc<Table>]) -> &[Arc<Table>] {
+    let mut group = &neighbours[..neighbours.len().min(MAX_NEIGHBOURS)];
+    while let Some((at, largest)) = group.iter().enumerate().max_by_key(|(_, it)| it.weight())
+        && 2 * weight([largest]) > weight(group) + weight(group) / 4
+    {
+        group = if 2 * at < group.len() { &group[at + 1..] } else { &group[..at] };
     }
+    group
+}
 
-    /// Merges the top level's runs into the first level that they overlap or, if that is too large
-    /// for them, into the level above it. At rest they go on down while that is cheap.
-    fn empty_top(&self) -> Option<Job> {
-        let mut job = Job { inputs: top_runs(self.runs).to_vec(), output: None, urgency: 0.0 };
-        job.inputs.first()?;
-        let busy = matches!(self.policy.effort, Effort::Urgent | Effort::Busy);
-        for run in beneath(self.runs, Level::TOP) {
-            let (overlapped, moving) = (run.overlapping(&job.span()), weight(tables(&job.inputs)));
-            let Some(part) = Run::new(overlapped.to_vec()) else { continue };
-            let fits = self.is_affordable(moving, overlapped);
-            let too_long = moving + weight(overlapped) > IDLE_JOB_TABLES * self.policy.table_len;
-            let above = Level(run.level.0 - 1);
-            match job.output {
-                Some(_) if busy || !fits || too_long => return Some(job),
-                None if !fits && above > Level::TOP => {
-                    return Some(Job { output: Some(above), ..job });
-                }
-                _ => job.output = Some(run.level),
+fn cheapest_to_move<'a>(upper: &'a Run, lower: &Run) -> Option<&'a Arc<Table>> {
+    let cost = |table: &Arc<Table>| {
+        weight(lower.overlapping(table.span())) as f64 / weight([table]) as f64
+    };
+    upper.tables.iter().min_by(|a, b| cost(a).total_cmp(&cost(b)))
+}
+
+fn is_affordable(policy: &Policy, moving: u64, rewritten: &[Arc<Table>]) -> bool {
+    // Large values are not rewritten, and those that are replaced are only freed by a merge.
+    let table_bytes = || rewritten.iter().map(|table| table.file.len).sum::<u64>();
+    let trifle = policy.table_len / 64;
+    match policy.effort {
+        Effort::Sweep => table_bytes() <= policy.step_len,
+        Effort::Idle => table_bytes() <= (IDLE_RATIO * moving).max(trifle),
+        _ => weight(rewritten) <= (BUSY_RATIO * moving).max(trifle),
+    }
+}
+
+/// The first run beneath a table's own that overlaps it. The table is not in the top level.
+pub(super) fn next_overlapped<'a>(runs: &'a [Arc<Run>], table: &Table) -> Option<&'a Arc<Run>> {
+    beneath(runs, table.id().1).iter().find(|run| !run.overlapping(table.span()).is_empty())
+}
+
+/// Merges a table into the first level that it overlaps, or else into the bottom.
+pub(super) fn push_down(runs: &[Arc<Run>], table: &Arc<Table>) -> Option<Job> {
+    merge_into(table, next_overlapped(runs, table))
+}
+
+fn merge_into(table: &Arc<Table>, target: Option<&Arc<Run>>) -> Option<Job> {
+    let moving = Run::new(table.id().1, vec![table.clone()])?;
+    let overlapped = target.and_then(|run| run.part(run.overlapping(table.span())));
+    let level = target.map_or(Level::BOTTOM, |run| run.level);
+    Some(Job::new([moving].into_iter().chain(overlapped).collect(), Action::Merge(level)))
+}
+
+/// Merges the top level's runs into the first level that they overlap or, if that is too large
+/// for them, into the level above it. Unless the database is busy, they go on down while that is cheap.
+pub(super) fn empty_top(runs: &[Arc<Run>], policy: &Policy) -> Option<Job> {
+    let mut inputs = top_runs(runs).to_vec();
+    inputs.first()?;
+    let is_busy = matches!(policy.effort, Effort::Urgent | Effort::Busy);
+    let mut reached = None;
+    for run in beneath(runs, Level::TOP) {
+        let overlapped = run.overlapping(&span_of(&inputs));
+        let Some(part) = run.part(overlapped) else { continue };
+        let moving = weight(tables(&inputs));
+        let fits = is_affordable(policy, moving, overlapped);
+        let is_too_long = moving + weight(overlapped) > IDLE_JOB_TABLES * policy.table_len;
+        let above = Level(run.level.0 - 1);
+        match reached {
+            Some(level) if is_busy || !fits || is_too_long => {
+                return Some(Job::new(inputs, Action::Merge(level)));
             }
-            job.inputs.push(part);
+            None if !fits && above > Level::TOP => {
+                return Some(Job::new(inputs, Action::Merge(above)));
+            }
+            _ => reached = Some(run.level),
         }
-        Some(Job { output: Some(Level::BOTTOM), ..job })
+        inputs.push(part);
     }
+    Some(Job::new(inputs, Action::Merge(Level::BOTTOM)))
 }

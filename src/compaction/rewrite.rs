@@ -10,10 +10,12 @@ use crate::env::clock::Timestamp;
 use crate::error::{ErrorKind, Result};
 use crate::format::entry::{Entry, Kind};
 use crate::format::number::FileNumber;
-use crate::key::order::{Direction, KeyRange, is_end};
-use crate::read::{Merger, Stack};
-use crate::table::Draft;
+use crate::key::order::{Direction, KeyRange, containing, head, is_end};
+use crate::read::{Merger, Stack, fold_steps};
+use crate::table::{Draft, Table, ValueBuffer};
+use crate::uid::Uid64;
 use crate::version::Run;
+use crate::version::catalog::Space;
 
 pub(super) struct Rewrite<'a> {
     pub inputs: Stack<'a>,
@@ -22,25 +24,34 @@ pub(super) struct Rewrite<'a> {
     /// Everything that is older than the inputs.
     pub beneath: &'a [Arc<Run>],
     /// Ascending keys that no new table may straddle.
-    pub fences: Vec<Bytes>,
+    pub split_keys: Vec<Bytes>,
     /// Values that expired by this time are deleted.
     pub horizon: Timestamp,
+    /// So are the keys before this, by their retention.
+    pub floor: Option<[u8; 8]>,
+    /// Sorted and disjoint: what range tombstones that are newer than the inputs delete.
+    pub deleted: &'a [KeyRange],
     /// Sorted: the blob files whose values move to new ones.
     pub relocate: &'a [FileNumber],
 }
 
 impl Rewrite<'_> {
-    /// `carry_on` is asked now and then, and its error ends the work.
-    pub fn run(self, output: Output, carry_on: impl Fn() -> Result<()>) -> Result<Vec<Draft>> {
-        let Self { inputs, part, beneath, fences, horizon, relocate } = self;
+    /// `carry_on` is asked now and then, and its error ends the work. Also returns the last key
+    /// that the retention has deleted.
+    pub fn run(
+        self,
+        output: Output,
+        carry_on: impl Fn() -> Result<()>,
+    ) -> Result<(Vec<Draft>, Option<Uid64>)> {
+        let Self { inputs, part, beneath, split_keys, horizon, floor, deleted, relocate } = self;
         let ranges = inputs.deleted_ranges()?.into_iter().map(|range| range.intersection(&part));
-        let mut output = output.over(beneath, ranges.filter(|range| !range.is_empty()), fences);
+        let mut output = output.over(beneath, ranges.filter(|range| !range.is_empty()), split_keys);
         let end = Some(&part.end).filter(|end| !is_end(end));
         // Operands in memtables are folded with what lies beneath, so that tables hold whole values.
-        let history =
-            if inputs.runs.is_empty() { Stack { runs: beneath, ..inputs } } else { inputs };
+        let history = Stack { runs: beneath, ..inputs };
         let mut merger = Merger::new(&inputs);
         merger.seek(&part.start, Direction::Forward)?;
+        let mut expired = None;
         for count in 0_u64.. {
             if count.is_multiple_of(256) {
                 carry_on()?;
@@ -52,9 +63,21 @@ impl Rewrite<'_> {
             if end.is_some_and(|end| key >= &end[..]) {
                 break;
             }
+            if let Some(range) = containing(deleted, |range| range, key) {
+                merger.leap(0, &range.end)?;
+                continue;
+            }
+            if entry.kind != Kind::Delete && floor.is_some_and(|floor| key < &floor[..]) {
+                expired = Some(Uid64::from(head(key)));
+                entry = Entry::TOMBSTONE;
+            }
             let folded;
             if entry.needs_merging() {
-                folded = fold(&history, key)?;
+                // A table's operands come with their whole history, which only has to be read.
+                folded = match table {
+                    Some(table) => fold_unmerged(inputs.space, table, entry)?,
+                    None => fold(&history, key)?,
+                };
                 (entry, table) = (Entry::decode(&folded), None);
             }
             match table {
@@ -67,19 +90,31 @@ impl Rewrite<'_> {
             }
             merger.advance()?;
         }
-        output.finish()
+        Ok((output.finish()?, expired))
     }
 }
 
-/// The payload of `key`'s value or, if its operator is missing or refuses, of its operands.
+/// The payload of `key`'s value or, of its operands if they cannot be folded: their operator is
+/// missing or refuses, or the value beneath them is damaged.
 fn fold(history: &Stack<'_>, key: &[u8]) -> Result<Vec<u8>> {
     match history.get(key) {
         Ok(found) => {
             Ok(found.as_ref().map_or(Entry::TOMBSTONE, |found| found.entry()).to_payload())
         }
-        Err(error) if error.kind() == ErrorKind::Merge => {
+        Err(error) if matches!(error.kind(), ErrorKind::Merge | ErrorKind::Corruption) => {
             Ok(Entry::plain(Kind::Unmerged, None, &history.unmerged(key)?).to_payload())
         }
         Err(error) => Err(error),
     }
+}
+
+/// The same for an entry of `table`.
+fn fold_unmerged(space: &Space, table: &Table, entry: Entry<'_>) -> Result<Vec<u8>> {
+    if entry.kind != Kind::Unmerged {
+        return Err(table.bad_value());
+    }
+    let mut steps = ValueBuffer::default();
+    table.expand(entry, &mut steps)?;
+    let unfolded = |_| Entry::plain(Kind::Unmerged, None, &steps).to_payload();
+    Ok(fold_steps(space, &steps).unwrap_or_else(unfolded))
 }

@@ -1,243 +1,235 @@
-//! The state of an open database, which the flows (commit, flush, compaction) work on.
+//! An open database: puts the parts together, and does for a commit what it is waiting for.
 //!
-//! Locks are taken in this order: `compacting`, `flushing`, `files`, `writer`. Readers take none.
-//! A thread that needs a flush, a compaction or a log does that work itself, or queues for the lock
-//! of the thread that is doing it. So every wait ends with the work's own result, error or not.
+//! Each lock is private to one part. They are taken in this order: the turn to append, the
+//! compactor's, the flusher's, the log supply's or the ID lease's, the manifest's, and the writer's.
+//! A thread that needs a flush, a compaction or a log does that work itself, or queues behind the
+//! thread that is doing it. So every wait ends with the work's own result, error or not.
 
 pub(crate) mod background;
-mod files;
-#[cfg(all(test, loom))]
-mod interleavings;
-mod published;
-pub(crate) mod recovery;
-mod writer;
+mod close;
+mod compactor;
+mod config;
+mod flusher;
+mod log_supply;
+pub(crate) mod open;
+mod strays;
+mod write;
 
-use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use parking_lot::{Condvar, Mutex};
+use compactor::Compactor;
+pub(crate) use config::Config;
+use flusher::Flusher;
+use log_supply::LogSupply;
 
-pub(crate) use files::Files;
-pub(crate) use published::Published;
-pub(crate) use writer::{Ids, Logs, RetiredLog, Writer};
-
-use crate::env::clock::{Clock, SteadyClock, SystemClock};
-use crate::env::cpu::Padded;
-use crate::env::fs::{FileSystem, Folder, Lock, OsFileSystem};
-use crate::env::process::Origin;
-use crate::env::sizes::Sizes;
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::number::KeyspaceId;
-use crate::format::operator::Operators;
-use crate::memtable::MemtableWriter;
-use crate::read::View;
-use crate::table::Store;
+use crate::commit::{Context, Cut, IdAllocator, Pipeline};
+use crate::compaction::Effort;
+use crate::env::alarm::Alarms;
+use crate::env::fs::Lock;
+use crate::env::health::Health;
+use crate::env::lock::Mutex;
+use crate::env::timekeeper::Timekeeper;
+use crate::error::{Error, Result};
+use crate::format::number::{FileNumber, KeyspaceId};
+use crate::key::order::KeyRange;
+use crate::read::{Published, View};
+use crate::table::{Draft, Store};
+use crate::uid::Uid64;
 use crate::version::manifest::Manifest;
-use crate::wal::group_sync::GroupSync;
-
-/// What a commit has achieved when it returns.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Durability {
-    /// It is on the disk, and survives a power cut. Concurrent commits share one sync.
-    #[default]
-    Synced,
-    /// The operating system has it, so it survives a killed process, and a sync follows within a
-    /// second. A power cut may take the newest commits, but never one from the middle.
-    Deferred,
-}
-
-#[derive(Clone)]
-pub(crate) struct Config {
-    pub durability: Durability,
-    pub memory_limit: usize,
-    pub read_only: bool,
-    pub create: bool,
-    pub map: bool,
-    pub operators: Operators,
-    pub clock: Arc<dyn Clock>,
-    pub fs: Arc<dyn FileSystem>,
-    /// Without threads, a run is repeatable: work is done only by the calls that need it.
-    pub threads: bool,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            durability: Durability::default(),
-            memory_limit: 256 << 20,
-            read_only: false,
-            create: true,
-            map: true,
-            operators: Operators::default(),
-            clock: Arc::new(SystemClock),
-            fs: Arc::new(OsFileSystem),
-            threads: true,
-        }
-    }
-}
+use crate::version::{Edit, IdLease, TreeEdit, VersionSet};
 
 pub(crate) struct Engine {
-    pub config: Config,
-    pub store: Arc<Store>,
-    pub clock: SteadyClock,
-    pub published: Published,
-    pub writer: Padded<Mutex<Writer>>,
-    pub sync: GroupSync,
-    pub files: Mutex<Files>,
-    pub flushing: Mutex<()>,
-    /// Holds when each keyspace whose compaction failed may be tried again.
-    pub compacting: Mutex<BTreeMap<KeyspaceId, Instant>>,
-    pub alarms: Alarms,
-    pub stalled_nanos: AtomicU64,
-    /// Commits of the past are being applied again, so operands of any age may be yet to come.
-    pub replaying: AtomicBool,
+    config: Config,
+    parts: Parts,
+    ids: IdAllocator,
+    logs: LogSupply,
+    flusher: Flusher,
+    compactor: Compactor,
     /// How many errors background work has met, and the latest.
-    pub background_errors: Mutex<(u64, Option<Error>)>,
-    /// The error after which the files' state is unknown, and nothing more may be written.
-    failure: OnceLock<Error>,
-    closed: AtomicBool,
-    pub origin: Origin,
+    background_errors: Mutex<(u64, Option<Error>)>,
+}
+
+/// What flushes, compactions and the log supply work on.
+struct Parts {
+    store: Arc<Store>,
+    health: Arc<Health>,
+    clock: Arc<Timekeeper>,
+    published: Arc<Published>,
+    alarms: Arc<Alarms>,
+    versions: Arc<VersionSet>,
+    commits: Pipeline,
+}
+
+impl Parts {
+    /// Makes `edit` durable, and then shows it to readers.
+    fn apply(&self, edit: Edit) -> Result<()> {
+        let obsolete_logs = edit.removed_logs.clone();
+        self.commits.install(self.versions.apply(edit)?, &obsolete_logs);
+        Ok(())
+    }
 }
 
 impl Engine {
     /// An engine that holds the manifest's tables, and none of its logs' commits yet.
-    pub fn new(config: Config, store: Arc<Store>, manifest: Manifest, lock: Option<Lock>) -> Self {
-        let (version, catalog) = (manifest.version.clone(), manifest.catalog.clone());
-        let writer = Writer {
-            last: version.flushed,
-            last_synced: version.flushed,
-            memtable: MemtableWriter::empty(),
-            catalog: catalog.clone(),
-            boundary: None,
-            logs: Logs::default(),
-            ids: Ids { next: manifest.id_ceiling, ceiling: manifest.id_ceiling, lease: 64 },
-            paused: false,
-            recovering: false,
-            top_runs: version.top_runs(),
-            logged: 0,
-            paced_at: 0,
+    fn new(config: Config, store: Arc<Store>, manifest: Manifest, lock: Option<Lock>) -> Self {
+        let version = manifest.version.clone();
+        let catalog = manifest.catalog.clone();
+        let view =
+            View { memtables: Vec::new(), version: version.clone(), catalog: catalog.clone() };
+        let published = Arc::new(Published::new(view));
+        let waiting = published.clone();
+        let health = Arc::new(Health::new(config.read_only, move || waiting.wake_followers()));
+        let clock = Arc::new(Timekeeper::new(config.clock.clone(), manifest.timeline));
+        let alarms = Arc::new(Alarms::default());
+        let context = Context {
+            store: store.clone(),
+            health: health.clone(),
+            clock: clock.clone(),
+            published: published.clone(),
+            alarms: alarms.clone(),
+            operators: config.operators.clone(),
+            durability: config.durability,
+            is_paced: config.threads,
         };
-        let memtables = vec![writer.memtable.memtable.clone()];
+        let commits = Pipeline::new(context, &version, catalog);
+        let versions =
+            VersionSet::new(store.clone(), health.clone(), clock.clone(), manifest, lock);
+        let versions = Arc::new(versions);
         Self {
-            clock: SteadyClock::new(config.clock.clone()),
             config,
-            store,
-            sync: GroupSync::new(version.flushed),
-            published: Published::new(View { memtables, version, catalog }),
-            writer: Padded(Mutex::new(writer)),
-            files: Mutex::new(Files { manifest, reserved: Vec::new(), lock }),
-            flushing: Mutex::default(),
-            compacting: Mutex::default(),
-            alarms: Alarms::default(),
-            stalled_nanos: AtomicU64::new(0),
-            replaying: AtomicBool::new(false),
+            ids: IdAllocator::new(clock.clone(), versions.clone()),
+            parts: Parts { store, health, clock, published, alarms, versions, commits },
+            logs: LogSupply::default(),
+            flusher: Flusher::default(),
+            compactor: Compactor::default(),
             background_errors: Mutex::default(),
-            failure: OnceLock::new(),
-            closed: AtomicBool::new(false),
-            origin: Origin::here(),
         }
     }
 
     #[inline]
-    pub fn folder(&self) -> &Folder {
-        &self.store.folder
+    pub fn config(&self) -> &Config {
+        &self.config
     }
 
     #[inline]
-    pub fn sizes(&self) -> &Sizes {
-        &self.store.sizes
-    }
-
-    /// What all memtables together may take.
-    pub fn memtable_budget(&self) -> usize {
-        self.sizes().memtables(self.store.heap_bytes())
+    pub fn store(&self) -> &Arc<Store> {
+        &self.parts.store
     }
 
     #[inline]
-    pub fn is_open(&self) -> bool {
-        !self.closed.load(Ordering::Acquire) && !self.origin.is_forked()
+    pub fn health(&self) -> &Health {
+        &self.parts.health
     }
 
     #[inline]
-    pub fn check_open(&self) -> Result<()> {
-        if self.origin.is_forked() {
-            return Err(Error::forked());
-        }
-        if self.is_open() { Ok(()) } else { Err(Error::closed()) }
+    pub fn clock(&self) -> &Timekeeper {
+        &self.parts.clock
     }
 
     #[inline]
-    pub fn check_healthy(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+    pub fn published(&self) -> &Published {
+        &self.parts.published
     }
 
-    #[inline]
-    pub fn check_writable(&self) -> Result<()> {
-        self.check_open()?;
-        if self.config.read_only {
-            return Err(Error::new(ErrorKind::ReadOnly, "the database was opened read-only"));
-        }
-        self.check_healthy()
+    pub fn commits(&self) -> &Pipeline {
+        &self.parts.commits
     }
 
-    /// Refuses all further calls. Returns whether the database had been open.
-    pub fn begin_closing(&self) -> bool {
-        !self.closed.swap(true, Ordering::AcqRel)
+    pub fn last_format_1_file(&self) -> FileNumber {
+        self.parts.versions.manifest().last_format_1_file
     }
 
-    /// Stops all writing until a reopen. Reads go on.
-    #[cold]
-    pub fn fail(&self, error: Error) -> Error {
-        if self.failure.set(error.clone()).is_ok() {
-            log::error!("writes are refused until the database is reopened: {error}");
-            self.published.wake_followers();
-        }
-        error
+    pub fn background_errors(&self) -> (u64, Option<Error>) {
+        self.background_errors.lock().clone()
     }
 
-    /// Like [`Self::fail`], but for a lack of space, which changes nothing and may pass.
-    #[cold]
-    pub fn fail_unless_full(&self, error: Error) -> Error {
-        if error.is_disk_full() { error } else { self.fail(error) }
+    /// The state after the latest commit, and leases for all IDs in it.
+    pub fn cut(&self) -> Result<(Cut, Vec<IdLease>)> {
+        self.health().check_open()?;
+        let cut = self.commits().cut();
+        self.health().check_open()?;
+        Ok((cut, self.ids.used()))
     }
 
-    /// Turns a panic in `work`, such as one in a merge operator, into a failure.
-    pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            Err(self
-                .fail(Error::new(ErrorKind::Panicked, format!("background work panicked: {text}"))))
+    /// Moves every commit so far into tables, and leaves no log.
+    pub fn flush_all(&self) -> Result<()> {
+        self.health().check_writable()?;
+        self.with_room(|| self.flusher.flush_all(&self.parts))?;
+        self.logs.adjust_reserve(&self.parts);
+        Ok(())
+    }
+
+    /// Waits for the flush that is running or, if there is none, flushes the sealed memtables.
+    pub fn flush_for_room(&self) -> Result<()> {
+        self.with_room(|| self.flusher.flush_for_room(&self.parts))
+    }
+
+    /// Makes a bulk load's tables one commit, after all others so far.
+    pub fn ingest(&self, space: KeyspaceId, drafts: Vec<Draft>) -> Result<()> {
+        self.health().check_writable()?;
+        self.flusher.ingest(&self.parts, &self.logs, space, drafts)
+    }
+
+    /// Runs the most urgent compaction, or several small ones. Returns whether there was any.
+    pub fn compact_step(&self, effort: Effort) -> Result<bool> {
+        self.compactor.step(&self.parts, effort).or_else(|error| {
+            if !error.is_disk_full() {
+                return Err(error);
+            }
+            let _spending = self.reclaim();
+            // The keyspace that has just failed is the one to try.
+            self.compactor.step(&self.parts, Effort::Urgent)
         })
     }
-}
 
-/// Tells each background thread to look at the state again. They carry no message.
-#[derive(Default)]
-pub(crate) struct Alarms {
-    pub flusher: Alarm,
-    pub compactor: Alarm,
-    pub keeper: Alarm,
-}
-
-#[derive(Default)]
-pub(crate) struct Alarm {
-    rung: Mutex<bool>,
-    bell: Condvar,
-}
-
-impl Alarm {
-    pub fn ring(&self) {
-        *self.rung.lock() = true;
-        self.bell.notify_one();
+    /// Moves all that has been committed so far to the bottom level, and erases what is dead: in
+    /// one range of one keyspace, or else everywhere.
+    pub fn compact(&self, only: Option<(KeyspaceId, KeyRange)>) -> Result<()> {
+        self.flush_all()?;
+        self.with_room(|| self.compactor.sweep(&self.parts, only.as_ref()))?;
+        // A flush that began meanwhile holds on to the files that were there then.
+        self.flusher.await_running();
+        self.logs.adjust_reserve(&self.parts);
+        Ok(())
     }
 
-    pub fn wait(&self, timeout: Duration) {
-        let mut rung = self.rung.lock();
-        self.bell.wait_while_for(&mut rung, |rung| !*rung, timeout);
-        *rung = false;
+    /// Records that a retention is deleting `key`. Its keyspace must have been flushed.
+    pub fn record_expiry(&self, space: KeyspaceId, key: Uid64) -> Result<()> {
+        self.flusher.exclusive(&self.parts, || {
+            self.parts
+                .apply(Edit { trees: vec![(space, TreeEdit::Expire(key))], ..Edit::default() })
+        })
+    }
+
+    /// Makes sure of a spare log with room for `bytes`.
+    pub fn add_spare_log(&self, bytes: usize) -> Result<()> {
+        self.logs.add_spare(&self.parts, bytes, false)
+    }
+
+    /// An error if something else has deleted the files that commits go to.
+    fn check_present(&self) -> Result<()> {
+        self.store().folder.check_present()?;
+        self.commits().check_logs_present()
+    }
+
+    /// Does `work`. If the disk is full, frees what it can and does it once more.
+    fn with_room<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        match work() {
+            Err(error) if error.is_disk_full() => {
+                let _spending = self.reclaim();
+                work()
+            }
+            done => done,
+        }
+    }
+
+    /// Gives up the reserve until the result drops, and uses that room to free logs and deleted data.
+    #[cold]
+    fn reclaim(&self) -> log_supply::Spending<'_> {
+        let spending = self.logs.spend_reserve(&self.parts);
+        // Whoever asked tries again, and so meets any error that lasts.
+        let _ = self.flusher.flush_all(&self.parts);
+        while self.compactor.step(&self.parts, Effort::Reclaim).unwrap_or(false) {}
+        spending
     }
 }

@@ -3,8 +3,7 @@
 use std::panic::resume_unwind;
 use std::thread;
 
-use parking_lot::Mutex;
-
+use crate::env::lock::Mutex;
 use crate::error::Result;
 
 /// The results of `work` for each task, in their order. The calling thread is one of at most

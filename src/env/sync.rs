@@ -3,8 +3,8 @@
 
 #[cfg(not(loom))]
 pub(crate) use {
+    crate::env::lock::{Condvar, Mutex},
     arc_swap::ArcSwap,
-    parking_lot::{Condvar, Mutex},
     std::sync::atomic,
 };
 #[cfg(loom)]
@@ -61,8 +61,8 @@ mod stand_ins {
     pub struct Mutex<T>(loom::sync::Mutex<T>);
 
     impl<T> Mutex<T> {
-        pub fn lock(&self) -> Option<MutexGuard<'_, T>> {
-            self.0.lock().ok()
+        pub fn lock(&self) -> MutexGuard<'_, T> {
+            self.0.lock().unwrap()
         }
     }
 
@@ -74,24 +74,17 @@ mod stand_ins {
             self.0.notify_all();
         }
 
-        pub fn wait_while<T>(
-            &self,
-            guard: &mut Option<MutexGuard<'_, T>>,
-            mut condition: impl FnMut(&mut T) -> bool,
-        ) {
-            while let Some(held) = guard.take_if(|held| condition(held)) {
-                *guard = self.0.wait(held).ok();
-            }
-        }
-
         /// Loom has no time, so the deadline never comes.
-        pub fn wait_while_until<T>(
+        pub fn wait_while<'a, T>(
             &self,
-            guard: &mut Option<MutexGuard<'_, T>>,
-            condition: impl FnMut(&mut T) -> bool,
-            _deadline: Instant,
-        ) {
-            self.wait_while(guard, condition);
+            mut guard: MutexGuard<'a, T>,
+            _deadline: Option<Instant>,
+            mut go_on: impl FnMut(&mut T) -> bool,
+        ) -> MutexGuard<'a, T> {
+            while go_on(&mut guard) {
+                guard = self.0.wait(guard).unwrap();
+            }
+            guard
         }
     }
 }

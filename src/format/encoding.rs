@@ -2,10 +2,29 @@
 
 use integer_encoding::VarInt;
 
-use crate::format::number::{FileNumber, KeyspaceId, Seq};
+use crate::format::number::{FileNumber, KeyspaceId, Seq, Tick};
 
 /// The version of all file formats together. A release refuses files with a higher one.
-pub(crate) const FORMAT_VERSION: u32 = 1;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Format {
+    V1 = 1,
+    #[default]
+    V2 = 2,
+}
+
+impl Format {
+    /// The one that is written.
+    pub const CURRENT: Self = Self::V2;
+
+    pub fn from_number(number: u32) -> Option<Self> {
+        [Self::V1, Self::V2].into_iter().find(|&format| format as u32 == number)
+    }
+
+    pub fn to_bytes(self) -> [u8; 4] {
+        (self as u32).to_le_bytes()
+    }
+}
+
 pub(crate) const CHECKSUM_LEN: usize = 4;
 
 /// Appends fields to a buffer.
@@ -13,6 +32,12 @@ pub(crate) trait Encode {
     fn varint(&mut self, value: u64);
     /// A varint length, then the bytes.
     fn sized(&mut self, bytes: &[u8]);
+
+    /// A varint count, then each item.
+    fn list<T>(&mut self, items: impl ExactSizeIterator<Item = T>, item: impl Fn(T, &mut Self)) {
+        self.varint(items.len() as u64);
+        items.for_each(|each| item(each, self));
+    }
 }
 
 impl Encode for Vec<u8> {
@@ -90,8 +115,16 @@ impl<'a> Decoder<'a> {
         str::from_utf8(self.sized()?).ok().map(str::to_owned)
     }
 
+    pub fn format(&mut self) -> Option<Format> {
+        Format::from_number(self.u32()?)
+    }
+
     pub fn seq(&mut self) -> Option<Seq> {
         self.varint().map(Seq).filter(|&seq| seq < Seq::MAX)
+    }
+
+    pub fn tick(&mut self) -> Option<Tick> {
+        self.varint().filter(|&tick| tick < 1 << 62).map(Tick)
     }
 
     pub fn file_number(&mut self) -> Option<FileNumber> {

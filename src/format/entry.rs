@@ -15,7 +15,8 @@ pub(crate) enum Kind {
     Delete,
     /// A merge operand, in logs and memtables only. The time is that of its commit.
     Operand,
-    /// In tables only: operands that a flush could not fold, with the value beneath them.
+    /// In tables only: operands that a flush could not fold, with the value beneath them. In that
+    /// value's place, it says that the value was behind damage.
     Unmerged,
 }
 

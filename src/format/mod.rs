@@ -5,3 +5,4 @@ pub(crate) mod entry;
 pub(crate) mod number;
 pub(crate) mod operator;
 pub(crate) mod ops;
+pub(crate) mod steps;

@@ -28,9 +28,35 @@ pub(crate) struct Level(pub u8);
 impl Level {
     /// The only level that may hold several runs.
     pub const TOP: Self = Self(0);
+    /// Where data comes to rest. Deeper levels are the quarantine, for damaged tables.
     pub const BOTTOM: Self = Self(7);
 }
 
 /// The time and sequence fields of a Uid64 as one counter: `Unix milliseconds << 12 | sequence`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Tick(pub u64);
+
+impl Tick {
+    pub const PER_MILLISECOND: u64 = 4096;
+
+    pub fn first_of(unix_millis: u64) -> Self {
+        Self(unix_millis * Self::PER_MILLISECOND)
+    }
+
+    pub fn unix_millis(self) -> u64 {
+        self.0 / Self::PER_MILLISECOND
+    }
+
+    pub fn plus(self, ticks: u64) -> Self {
+        Self(self.0 + ticks)
+    }
+
+    /// This tick if it starts a millisecond, or else the start of the next.
+    pub fn rounded_up(self) -> Self {
+        Self(self.0.next_multiple_of(Self::PER_MILLISECOND))
+    }
+}
+
+/// Counts the versions of one open database.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Generation(pub u64);

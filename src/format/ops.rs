@@ -148,6 +148,16 @@ impl Ops {
         result
     }
 
+    /// Whether it removes something, and stores nothing.
+    pub fn only_deletes(&self) -> bool {
+        let deletes = |op: Op<'_>| match op.code {
+            Code::Write => Entry::decode(op.body).kind == Kind::Delete,
+            Code::DeleteRange | Code::Drop => true,
+            Code::Define => false,
+        };
+        decode(self.encoded()).all(deletes)
+    }
+
     pub fn clear(&mut self) {
         *self = Self::in_buffer(std::mem::take(&mut self.record));
     }
@@ -187,6 +197,14 @@ impl Ops {
         }
         let end = if is_end(&range.end) { &[][..] } else { &range.end };
         self.push(Code::DeleteRange, space, &range.start, end)
+    }
+
+    /// Adds operations that another commit has accepted.
+    pub fn extend(&mut self, encoded: &[u8]) -> Result<()> {
+        decode(encoded).try_for_each(|op| match op.code {
+            Code::Write => self.write(op.space, op.key, Entry::decode(op.body)),
+            code => self.push(code, op.space, op.key, op.body),
+        })
     }
 
     pub fn define(&mut self, space: KeyspaceId, info: &KeyspaceInfo) -> Result<()> {

@@ -155,6 +155,14 @@ impl KeyRange {
         compare(key, &self.end).is_lt() && compare(&self.start, key).is_le()
     }
 
+    pub fn overlaps(&self, other: &Self) -> bool {
+        !self.intersection(other).is_empty()
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
     pub fn intersection(&self, other: &Self) -> Self {
         let start = Forward.farther(&self.start, &other.start).clone();
         Self { start, end: Forward.nearer(&self.end, &other.end).clone() }

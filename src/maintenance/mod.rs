@@ -2,12 +2,11 @@
 
 mod checkpoint;
 mod repair;
-mod salvage;
 mod stats;
 mod verify;
 
 pub(crate) use checkpoint::checkpoint;
 pub(crate) use repair::repair;
 pub use repair::{RepairReport, SuspectRange};
-pub use stats::{KeyspaceStats, LevelStats, Stats};
+pub use stats::{Damage, KeyspaceStats, LevelStats, Stats};
 pub(crate) use verify::verify;

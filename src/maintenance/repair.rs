@@ -4,22 +4,20 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-use super::salvage::{Finding, salvage};
-use super::verify::Damage;
-use crate::engine::recovery::{self, new_store, no_database};
+use super::verify::Errors;
+use crate::engine::open::{self, new_store, no_database};
 use crate::engine::{Config, Engine};
 use crate::env::fs::Name;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::encoding::Decoder;
 use crate::format::entry::{Entry, Kind};
 use crate::format::number::{FileNumber, KeyspaceId, Seq};
 use crate::format::ops::{self, Code, Ops};
-use crate::key::order::KeyRange;
-use crate::table::{Store, Table};
+use crate::format::steps;
+use crate::key::order::{KeyRange, is_end};
+use crate::table::{Finding, Store, Table, salvage};
 use crate::version::catalog::KeyspaceInfo;
 use crate::version::manifest::Manifest;
 use crate::version::tables;
@@ -48,6 +46,12 @@ pub struct SuspectRange {
     pub end: Option<Bytes>,
 }
 
+impl SuspectRange {
+    pub(super) fn new(keyspace: &str, KeyRange { start, end }: KeyRange) -> Self {
+        Self { keyspace: keyspace.to_owned(), start, end: (!is_end(&end)).then_some(end) }
+    }
+}
+
 /// What is left of one keyspace.
 struct Remains {
     info: KeyspaceInfo,
@@ -64,7 +68,7 @@ struct Rescue {
     logs: Vec<FileNumber>,
     /// The last operation in the logs that counts.
     end: Seq,
-    damage: Damage,
+    damage: Errors,
     /// Something is lost of which not even the keys are known.
     all_suspect: bool,
 }
@@ -76,8 +80,8 @@ pub(crate) fn repair(from: &Path, to: &Path, config: Config) -> Result<RepairRep
     if !names.iter().any(|name| name.holds_data() || *name == Name::Manifest) {
         return Err(no_database(&source.folder));
     }
-    let _lock = match names.contains(&Name::Lock).then(|| source.folder.lock()) {
-        Some(Err(error)) if error.kind() == ErrorKind::Locked => return Err(error),
+    let _lock = match source.folder.lock_without_creating() {
+        Err(error) if error.kind() == ErrorKind::Locked => return Err(error),
         lock => lock,
     };
     let (spaces, logs, damage) = Default::default();
@@ -92,24 +96,34 @@ pub(crate) fn repair(from: &Path, to: &Path, config: Config) -> Result<RepairRep
     }
     rescue.survey_logs(manifest.as_ref())?;
 
-    let target = rescue.source.folder.sibling(to)?;
-    if target.dir.starts_with(&rescue.source.folder.dir) {
+    let config = Config { threads: false, map: false, ..config };
+    let target = new_store(to, &config)?;
+    if target.folder.is_inside(&rescue.source.folder) {
         return Err(Error::invalid("the new database must be outside the folder of the original"));
     }
-    target.establish_empty()?;
-    let ceiling = manifest.map(|manifest| manifest.id_ceiling).unwrap_or_default();
-    let fill = |engine: Engine| {
-        engine.replaying.store(true, Relaxed);
+    target.folder.establish_empty()?;
+    let Manifest { id_leases, timeline, version, .. } = manifest.unwrap_or_default();
+    let expired =
+        version.trees.iter().filter_map(|(&space, tree)| Some((space, tree.expired_through?)));
+    let expired = Vec::from_iter(expired);
+    let engine =
+        open::open_successor(target.clone(), config, id_leases, timeline).inspect_err(|error| {
+            // In these cases somebody else has taken the folder meanwhile.
+            if !matches!(error.kind(), ErrorKind::Locked | ErrorKind::InvalidInput) {
+                target.folder.discard();
+            }
+        })?;
+    engine.commits().expect_old_operands();
+    let mut fill = || {
         rescue.copy_into(&engine)?;
-        engine.writer.0.lock().ids.next = ceiling;
-        engine.raise_id_ceiling(0)?;
         engine.flush_all()?;
-        engine.begin_closing();
-        engine.shut_down()
+        expired.iter().try_for_each(|&(space, key)| engine.record_expiry(space, key))
     };
-    recovery::open(to, Config { threads: false, ..config })
-        .and_then(fill)
-        .inspect_err(|_| target.discard())?;
+    fill().inspect_err(|_| target.folder.discard())?;
+    engine.health().begin_closing();
+    if let Err(error) = engine.shut_down() {
+        log::warn!("the new database is whole, but was not closed cleanly: {error}");
+    }
     Ok(rescue.report())
 }
 
@@ -171,7 +185,7 @@ impl Rescue {
     fn survey_logs(&mut self, manifest: Option<&Manifest>) -> Result<()> {
         let folder = self.source.folder.clone();
         let end = manifest.and_then(|manifest| {
-            let logs = recovery::open_logs(&folder, manifest);
+            let logs = open::open_logs(&folder, manifest);
             let (flushed, sealed) = (manifest.version.flushed, manifest.sealed);
             let replayed = logs
                 .and_then(|mut logs| crate::wal::replay(&mut logs, flushed, sealed, |_| Ok(())));
@@ -211,7 +225,12 @@ impl Rescue {
                 salvage(table, |finding| {
                     match finding {
                         Finding::DeletedRange(range) => ops.delete_range(space, range)?,
-                        Finding::Entry(key, entry) => write(&mut ops, space, key, entry)?,
+                        Finding::Entry(key, entry) => {
+                            if let Some(error) = write(&mut ops, space, key, entry)? {
+                                self.damage.add(error);
+                                lost.push(KeyRange::inclusive(key, key));
+                            }
+                        }
                         Finding::Damage(error) => self.damage.add(error),
                         Finding::Lost(range) => lost.push(range),
                     }
@@ -238,30 +257,24 @@ impl Rescue {
     }
 
     fn report(self) -> RepairReport {
-        let (mut suspect, all) = (Vec::new(), KeyRange::all());
+        let mut suspect = Vec::new();
         for Remains { info, lost, .. } in self.spaces.into_values() {
-            let lost = if self.all_suspect { vec![all.clone()] } else { KeyRange::union(lost) };
-            suspect.extend(lost.into_iter().map(|KeyRange { start, end }| SuspectRange {
-                keyspace: info.name.clone(),
-                start,
-                end: (end != all.end).then_some(end),
-            }));
+            let lost = if self.all_suspect { vec![KeyRange::all()] } else { KeyRange::union(lost) };
+            suspect.extend(lost.into_iter().map(|range| SuspectRange::new(&info.name, range)));
         }
         RepairReport { damage: self.damage.0, suspect }
     }
 }
 
-/// Adds a table's entry. Operands that were never folded become operands again.
-fn write(ops: &mut Ops, space: KeyspaceId, key: &[u8], entry: Entry<'_>) -> Result<()> {
+/// Adds a table's entry. Operands that were never folded become operands again. Returns the damage,
+/// if the value beneath them was lost.
+fn write(ops: &mut Ops, space: KeyspaceId, key: &[u8], entry: Entry<'_>) -> Result<Option<Error>> {
     if entry.kind != Kind::Unmerged {
-        return ops.write(space, key, entry);
+        return ops.write(space, key, entry).map(|()| None);
     }
     ops.write(space, key, Entry::TOMBSTONE)?;
-    let mut steps = Decoder(entry.body);
-    while let Some(step) =
-        steps.sized().map(Entry::decode).filter(|step| step.kind != Kind::Unmerged)
-    {
+    for step in steps::decode(entry.body).filter(|step| step.kind != Kind::Unmerged) {
         ops.write(space, key, Entry::plain(step.kind, step.time, step.body))?;
     }
-    Ok(())
+    Ok(steps::loss(entry.body))
 }

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::SuspectRange;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::read::View;
+use crate::table::Table;
 use crate::version::catalog::{KeyspaceInfo, Space};
 use crate::version::{Version, tables};
 
@@ -33,6 +36,19 @@ pub struct Stats {
     pub background_errors: u64,
     /// The latest of those failures.
     pub last_background_error: Option<Error>,
+    /// The damage that reads and compactions have met in tables, until it is healed.
+    pub damage: Vec<Damage>,
+}
+
+/// A damaged part of a table or blob file.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Damage {
+    /// What a read that rests on it gets.
+    pub error: Error,
+    /// Where the lost entries lie. It heals once each has been overwritten or deleted, or all of this
+    /// range has been deleted. `None` if no entry is lost, and it heals by itself.
+    pub keys: Option<SuspectRange>,
 }
 
 /// The files of one keyspace. Commits that are still in a memtable do not show here.
@@ -51,7 +67,7 @@ pub struct KeyspaceStats {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LevelStats {
-    /// From 0, the top, to 7, the bottom.
+    /// From 0, the top, to 7, the bottom. Deeper levels hold tables that are set aside for damage.
     pub level: u8,
     /// How many sorted runs a read may have to visit here. Only level 0 has more than one.
     pub runs: usize,
@@ -65,26 +81,42 @@ pub struct LevelStats {
 
 impl Stats {
     pub(crate) fn of(engine: &Engine) -> Result<Self> {
-        let view = engine.published.view();
-        engine.check_open()?;
+        let view = View::clone(&engine.published().view());
+        engine.health().check_open()?;
         let mut keyspaces: Vec<_> =
             view.catalog.iter().map(|space| keyspace(space, &view.version)).collect();
         keyspaces.sort_by(|a, b| a.info.name.cmp(&b.info.name));
-        let (background_errors, last_background_error) = engine.background_errors.lock().clone();
-        let writer = engine.writer.0.lock();
+        let (background_errors, last_background_error) = engine.background_errors();
+        let store = engine.store();
+        let status = engine.commits().status();
         Ok(Self {
             keyspaces,
-            memory_limit: engine.sizes().memory_limit,
+            memory_limit: store.sizes.memory_limit,
             memtable_bytes: view.memtable_bytes(),
-            index_bytes: engine.store.heap_bytes(),
-            log_bytes: writer.logs.len() + writer.logs.spare.as_ref().map_or(0, |log| log.len),
-            log_bytes_written: writer.logged,
-            table_bytes_written: engine.folder().bytes_written.load(Relaxed),
-            stall_time: Duration::from_nanos(engine.stalled_nanos.load(Relaxed)),
+            index_bytes: store.heap_bytes(),
+            log_bytes: status.log_bytes + status.spare_log.map_or(0, |(_, len)| len),
+            log_bytes_written: status.logged,
+            table_bytes_written: store.folder.bytes_written.load(Relaxed),
+            stall_time: engine.commits().stall_time(),
             background_errors,
             last_background_error,
+            damage: view.catalog.iter().flat_map(|space| damage(space, &view.version)).collect(),
         })
     }
+}
+
+fn damage(space: &Space, version: &Version) -> Vec<Damage> {
+    let mut found = Vec::new();
+    let has_unmerged = |table: &Table| table.summary.census.is_some_and(|it| it.has_unmerged);
+    for table in tables(version.runs(space.id)).filter(|it| it.is_damaged() || has_unmerged(it)) {
+        let survey = table.survey();
+        found.extend(survey.lost.iter().chain(&survey.lost_values).map(|(range, error)| Damage {
+            error: error.clone(),
+            keys: Some(SuspectRange::new(&space.info.name, range.clone())),
+        }));
+        found.extend(survey.harmless.clone().map(|error| Damage { error, keys: None }));
+    }
+    found
 }
 
 fn keyspace(space: &Space, version: &Version) -> KeyspaceStats {

@@ -1,23 +1,27 @@
 //! Reads a whole database and lists its damage.
+//!
+//! It maps nothing, so a failing device is one more error. It holds few files open, so a writer may
+//! delete one first. It then goes on with the files that have taken that one's place.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::salvage::{Finding, salvage};
 use crate::engine::Config;
-use crate::engine::recovery::{new_store, open_logs, take_hold};
+use crate::engine::open::{MAX_RACES, new_store, open_logs, read_manifest};
 use crate::env::fs::Name;
 use crate::error::{Error, ErrorKind, Result};
-use crate::table::{Store, Table};
+use crate::format::entry::Kind;
+use crate::format::steps;
+use crate::table::{Finding, Store, Table, salvage};
 use crate::version::manifest::Manifest;
-use crate::version::tables;
 use crate::wal::{self, LogReader};
 
 /// Errors, less immediate repeats: a missing blob file fails each of its values alike.
 #[derive(Default)]
-pub(super) struct Damage(pub Vec<Error>);
+pub(super) struct Errors(pub Vec<Error>);
 
-impl Damage {
+impl Errors {
     pub fn add(&mut self, error: Error) {
         if self.0.iter().rev().take(8).all(|known| known.to_string() != error.to_string()) {
             self.0.push(error);
@@ -30,23 +34,11 @@ impl Damage {
 }
 
 pub(crate) fn verify(dir: &Path, config: Config) -> Result<Vec<Error>> {
-    let config = Config { read_only: true, ..config };
-    let (store, mut damage) = (new_store(dir, &config)?, Damage::default());
-    match take_hold(&store, &config) {
-        Ok((manifest, logs)) => {
-            let Manifest { version, sealed, logs: numbers, .. } = &manifest;
-            let replayed = logs
-                .or_else(|_| open_logs(&store.folder, &manifest))
-                .and_then(|mut logs| wal::replay(&mut logs, version.flushed, *sealed, |_| Ok(())));
-            if damage.unless_ok(replayed).is_none() {
-                numbers
-                    .iter()
-                    .for_each(|&number| check_alone(&store, Name::Log(number), &mut damage));
-            }
-            for table in version.trees.values().flat_map(|tree| tables(&tree.runs)) {
-                check_table(table, &mut damage);
-            }
-        }
+    let config = Config { map: false, read_only: false, ..config };
+    let store = new_store(dir, &config)?;
+    let mut damage = Errors::default();
+    match read_manifest(&store, &config) {
+        Ok(manifest) => check_listed(&store, &config, manifest, &mut damage)?,
         Err(error) if error.kind() == ErrorKind::Corruption => {
             damage.add(error);
             let names = store.folder.list()?.unwrap_or_default().ours;
@@ -57,27 +49,86 @@ pub(crate) fn verify(dir: &Path, config: Config) -> Result<Vec<Error>> {
     Ok(damage.0)
 }
 
+/// What is wrong with a file counts only if the manifest still lists the file afterwards.
+fn check_listed(
+    store: &Arc<Store>,
+    config: &Config,
+    mut manifest: Manifest,
+    damage: &mut Errors,
+) -> Result<()> {
+    let mut checked = HashSet::new();
+    let mut are_logs_checked = false;
+    for _ in 0..MAX_RACES {
+        let in_logs =
+            if are_logs_checked { Errors::default() } else { check_logs(store, &manifest) };
+        let unchecked = manifest.version.tables().filter(|table| checked.insert(table.file.name));
+        let mut in_tables =
+            Vec::from_iter(unchecked.map(|table| (table.file.name, check_table(table))));
+        in_tables.retain(|(_, errors)| !errors.0.is_empty());
+        if in_logs.0.is_empty() && in_tables.is_empty() {
+            break;
+        }
+
+        let latest = read_manifest(store, config)?;
+        let listed = latest.names();
+        are_logs_checked = in_logs.0.is_empty() || latest.logs == manifest.logs;
+        if are_logs_checked {
+            damage.0.extend(in_logs.0);
+        }
+        let has_lost_a_race = in_tables.iter().any(|(name, _)| !listed.contains(name));
+        let lasting = in_tables.into_iter().filter(|(name, _)| listed.contains(name));
+        lasting.flat_map(|(_, errors)| errors.0).for_each(|error| damage.add(error));
+        if are_logs_checked && !has_lost_a_race {
+            break;
+        }
+        manifest = latest;
+    }
+    Ok(())
+}
+
+fn check_logs(store: &Arc<Store>, manifest: &Manifest) -> Errors {
+    let mut damage = Errors::default();
+    let replayed = open_logs(&store.folder, manifest).and_then(|mut logs| {
+        wal::replay(&mut logs, manifest.version.flushed, manifest.sealed, |_| Ok(()))
+    });
+    if damage.unless_ok(replayed).is_none() {
+        manifest.logs.iter().for_each(|&number| check_alone(store, Name::Log(number), &mut damage));
+    }
+    damage
+}
+
 /// Checks as much of a file as can be told without the manifest.
-fn check_alone(store: &Arc<Store>, name: Name, damage: &mut Damage) {
+fn check_alone(store: &Arc<Store>, name: Name, damage: &mut Errors) {
     let checked = match name {
         Name::Log(number) => {
             LogReader::open(&store.folder, number).and_then(|mut log| log.check_header())
         }
-        Name::Table(..) => {
-            Table::discover(store, name).map(|(_, table)| check_table(&table, damage))
-        }
+        Name::Table(..) => Table::discover(store, name).map(|(_, table)| {
+            check_table(&table).0.into_iter().for_each(|error| damage.add(error))
+        }),
         _ => Ok(()),
     };
     damage.unless_ok(checked);
 }
 
-fn check_table(table: &Table, damage: &mut Damage) {
+fn check_table(table: &Table) -> Errors {
+    let mut damage = Errors::default();
     let read = salvage(table, |finding| {
-        if let Finding::Damage(error) = finding {
-            damage.add(error);
+        match finding {
+            Finding::Damage(error) => damage.add(error),
+            Finding::Entry(_, entry) if entry.kind == Kind::Unmerged => {
+                steps::loss(entry.body).into_iter().for_each(|error| damage.add(error));
+            }
+            _ => {}
         }
         Ok(())
     });
     let checked = read.and_then(|()| table.check_filters(|error| damage.add(error)));
     damage.unless_ok(checked);
+    damage
+}
+
+/// Reads a table and its large values.
+pub(super) fn first_damage(table: &Table) -> Option<Error> {
+    check_table(table).0.into_iter().next()
 }

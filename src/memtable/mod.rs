@@ -47,6 +47,11 @@ impl Memtable {
         !self.filter.is_empty()
     }
 
+    /// All its operations come after this one.
+    pub fn base(&self) -> Seq {
+        self.skiplist.base()
+    }
+
     /// The newest version of `key` at or below `seq`. Range tombstones are not considered.
     /// Only for a memtable that [has capacity](Self::has_capacity).
     #[inline]

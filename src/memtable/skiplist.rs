@@ -101,6 +101,10 @@ impl Skiplist {
         nodes * NODE_WORDS + lists * LIST_WORDS + MAX_CREDIT
     }
 
+    pub fn base(&self) -> Seq {
+        self.base
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.kv_data.capacity() + 4 * self.node_data.len()
     }

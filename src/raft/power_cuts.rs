@@ -7,9 +7,9 @@ use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::type_config::TypeConfigExt;
 use openraft::type_config::alias::{EntryOf, LogIdOf};
 use openraft::{LogIdOptionExt, RaftLogReader, RaftSnapshotBuilder, Vote};
-use parking_lot::Mutex;
 
 use super::{Command, LogStore, StateMachine, Store};
+use crate::env::lock::Mutex;
 use crate::testing::disk::{Call, Disk, Fault, Image};
 use crate::{Db, Durability};
 

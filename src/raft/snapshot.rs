@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{RaftSnapshotBuilder, RaftTypeConfig};
-use parking_lot::Mutex;
 
 use super::origin::Origin;
 use super::record::{decode, encode, invalid};
 use super::store::Staged;
 use super::stream::{Decoder, Encoder};
 use super::{Store, View};
+use crate::env::lock::Mutex;
 
 /// The contents of a snapshot. One node sends [`Self::into_reader`], and the other passes those
 /// bytes to [`Store::receive`].

@@ -5,8 +5,9 @@
 
 use super::Found;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::encoding::{Decoder, Encode};
+use crate::format::encoding::Encode;
 use crate::format::entry::{Entry, Kind};
+use crate::format::steps;
 use crate::version::catalog::Space;
 
 /// A key's whole history as sized, plain payloads, oldest first: perhaps a value, then operands.
@@ -19,15 +20,18 @@ pub(super) fn steps(base: Option<Found<'_>>, operands: &[&[u8]]) -> Result<Vec<u
             _ => steps.sized(&Entry::plain(kind, time, body).to_payload()),
         })?;
     }
-    operands.iter().rev().for_each(|operand| steps.sized(operand));
+    steps::push_operands(&mut steps, operands);
     Ok(steps)
 }
 
 /// The payload of the value that `steps` lead to.
-pub(super) fn fold(space: &Space, steps: &[u8]) -> Result<Vec<u8>> {
-    let (operator, mut steps) = (space.operator()?, Decoder(steps));
+pub(crate) fn fold(space: &Space, steps: &[u8]) -> Result<Vec<u8>> {
+    if let Some(error) = steps::loss(steps) {
+        return Err(error);
+    }
+    let operator = space.operator()?;
     let (mut value, mut expiry) = (None, None);
-    while let Some(step) = steps.sized().map(Entry::decode) {
+    for step in steps::decode(steps) {
         if step.kind != Kind::Operand {
             (value, expiry) = ((step.kind == Kind::Put).then(|| step.body.to_vec()), step.time);
             continue;

@@ -4,7 +4,11 @@
 //! they read.
 
 mod fold;
+mod horizon;
+#[cfg(all(test, loom))]
+mod interleavings;
 mod merger;
+mod published;
 mod scan;
 mod source;
 
@@ -14,14 +18,18 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub(crate) use fold::fold as fold_steps;
+pub(crate) use horizon::Horizon;
 pub(crate) use merger::Merger;
+pub(crate) use published::Published;
 pub(crate) use scan::{Scan, Skipped};
 
 use crate::env::clock::Timestamp;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::format::entry::{Entry, Kind};
 use crate::format::number::{KeyspaceId, Seq};
 use crate::format::ops::check_sizes;
+use crate::format::steps;
 use crate::key::hash::KeyHash;
 use crate::key::order::KeyRange;
 use crate::memtable::Memtable;
@@ -47,6 +55,11 @@ impl View {
     pub fn stack(&self, space: KeyspaceId, seq: Seq) -> Result<Stack<'_>> {
         let stack = Stack::of_runs(self.catalog.require(space)?, self.version.runs(space));
         Ok(stack.under(&self.memtables, seq))
+    }
+
+    /// Whether a keyspace has been dropped, and its tables wait for the flush that records that.
+    pub fn holds_dropped_tables(&self) -> bool {
+        self.version.trees.keys().any(|&space| self.catalog.get(space).is_none())
     }
 
     pub fn memtable_bytes(&self) -> usize {
@@ -153,7 +166,15 @@ impl<'a> Stack<'a> {
     /// The body of an [`Kind::Unmerged`] entry for `key`, for when its operands cannot be folded.
     pub fn unmerged(&self, key: &[u8]) -> Result<Vec<u8>> {
         let mut operands = Vec::new();
-        fold::steps(self.history(key, &mut operands)?, &operands)
+        match self.history(key, &mut operands).and_then(|base| fold::steps(base, &operands)) {
+            Err(error) if error.kind() == ErrorKind::Corruption => {
+                let (file, offset) = error.location().ok_or_else(|| error.clone())?;
+                let mut body = steps::after_loss(file, offset);
+                steps::push_operands(&mut body, &operands);
+                Ok(body)
+            }
+            steps => steps,
+        }
     }
 
     /// The newest entry for `key` that is no operand, unless a range tombstone has deleted it.

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 
+use super::blob::BlobWriter;
 use super::encoder::{Encoder, LONG_VALUE, Sample};
 use super::layout::Layout;
 use super::meta::Label;
 use super::summary::{BlobUse, ExpirySample};
-use super::value::{BlobPointer, ValueBuffer};
+use super::symbols::Usage;
+use super::value::ValueBuffer;
 use super::{BlobFiles, Store, Summary, Symbols, Table};
 use crate::env::fs::{DataFile, FileWriter, Name};
 use crate::error::Result;
@@ -30,7 +32,7 @@ pub(crate) struct Draft {
 impl Draft {
     /// Gives the table its name. Its number is new, so numbers order the tables of a level by age.
     pub fn place(mut self, store: &Arc<Store>, level: Level) -> Result<Arc<Table>> {
-        self.file.rename(Name::Table(store.folder.new_number(), level))?;
+        self.file.rename(Name::Table(store.folder.new_number(), level.min(Level::BOTTOM)))?;
         Ok(Arc::new(Table::new(store, self.file, self.summary, &mut self.blobs)))
     }
 }
@@ -52,8 +54,9 @@ pub(crate) struct TableBuilder {
     compressed: (Vec<u8>, Vec<u64>),
     /// A value has been copied in the form that the inherited symbols gave it.
     symbols_fixed: bool,
+    symbol_usage: Usage,
     expanded: ValueBuffer,
-    blob: Option<FileWriter>,
+    blob: Option<BlobWriter>,
     /// The older blob files that it points into, and how much of each it uses.
     older_blobs: BTreeMap<FileNumber, (Arc<DataFile>, u64)>,
     expiry: ExpirySample,
@@ -75,6 +78,7 @@ impl TableBuilder {
             waiting: Vec::new(),
             compressed: Default::default(),
             symbols_fixed: false,
+            symbol_usage: Usage::new(),
             expanded: ValueBuffer::default(),
             blob: None,
             older_blobs: BTreeMap::new(),
@@ -84,7 +88,7 @@ impl TableBuilder {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        let blob_len = self.blob.as_ref().map_or(0, |blob| blob.place().offset);
+        let blob_len = self.blob.as_ref().map_or(0, BlobWriter::len);
         self.layout.data_len() + blob_len >= self.store.sizes.table
             || self.layout.index_len() >= self.store.sizes.table_index
     }
@@ -118,7 +122,7 @@ impl TableBuilder {
         if entry.in_blob {
             let (pointer, file) = from.follow(entry.body)?;
             if relocate(pointer.number) {
-                let body = &pointer.read(file)?;
+                let body = &from.read_blob(entry.body)?;
                 return self.add_to_blob(key, Entry { body, ..entry });
             }
             let used = &mut self.older_blobs.entry(pointer.number).or_insert((file.clone(), 0)).1;
@@ -126,7 +130,10 @@ impl TableBuilder {
             return self.stage(key, entry, false, pointer.len);
         }
         if self.encoder.accepts(entry.codec, &from.meta()?.symbols) {
-            self.symbols_fixed |= entry.codec == Codec::Symbols;
+            if let (Codec::Symbols, Some(symbols)) = (entry.codec, &self.encoder.symbols) {
+                self.symbols_fixed = true;
+                self.symbol_usage.note(entry.body, symbols);
+            }
             return self.stage(key, entry, false, 0);
         }
         let mut value = take(&mut self.expanded);
@@ -137,15 +144,14 @@ impl TableBuilder {
     }
 
     fn add_to_blob(&mut self, key: &[u8], entry: Entry<'_>) -> Result<()> {
-        let Store { folder, sizes, .. } = &*self.store;
         let blob = match &mut self.blob {
             Some(blob) => blob,
-            none => none.insert(FileWriter::create(folder, Name::Blob, sizes.write_buffer)?),
+            none => none.insert(BlobWriter::create(&self.store, key)?),
         };
-        let (offset, len) = blob.write_sealed(entry.body)?;
+        let pointer = blob.add(key, entry.body)?;
         let mut body = Vec::new();
-        BlobPointer { number: blob.place().file, offset, len }.encode(&mut body);
-        self.stage(key, Entry { in_blob: true, body: &body, ..entry }, false, len)
+        pointer.encode(&mut body);
+        self.stage(key, Entry { in_blob: true, body: &body, ..entry }, false, pointer.len)
     }
 
     #[inline]
@@ -193,6 +199,9 @@ impl TableBuilder {
             if to_compress && let Some(end) = ends.next() {
                 if end - start < entry.body.len() {
                     entry = Entry { codec, body: &out[start..end], ..entry };
+                    if let (Codec::Symbols, Some(symbols)) = (codec, &self.encoder.symbols) {
+                        self.symbol_usage.note(entry.body, symbols);
+                    }
                 }
                 start = end;
             }
@@ -232,9 +241,11 @@ impl TableBuilder {
             shadow: shadow.min(1 << 46),
             stale_at: self.expiry.stale_at(),
             blobs: used.iter().map(blob_use).collect(),
+            census: Some(self.layout.census),
         };
         let label = Label { space, info: info.clone(), summary };
-        let file = self.layout.finish(&label, ranges, self.encoder.symbols.as_deref())?;
+        let symbols = self.encoder.symbols.as_ref().and_then(|all| self.symbol_usage.used_of(all));
+        let file = self.layout.finish(&label, ranges, symbols.as_ref())?;
         let blobs = used.into_iter().map(|(number, (file, _))| (number, file)).collect();
         Ok((Draft { file, summary: label.summary, blobs }, self.encoder.symbols))
     }

@@ -49,7 +49,9 @@ pub(super) struct Encoder {
 impl Encoder {
     pub fn new(compression: Compression, inherited: Option<Arc<Symbols>>, sample: Sample) -> Self {
         let fast = compression == Compression::Fast;
-        let (symbols, short) = (inherited.filter(|_| fast), (!fast).then_some(Codec::Plain));
+        let usable = |symbols: Arc<Symbols>| symbols.without_blanks().map_or(symbols, Arc::new);
+        let symbols = inherited.filter(|_| fast).map(usable);
+        let short = (!fast).then_some(Codec::Plain);
         Self { compression, symbols, sample, compressor: None, short, lz4: None }
     }
 

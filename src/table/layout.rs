@@ -3,11 +3,12 @@
 use super::block::BlockBuilder;
 use super::filter::{self, LINE_LEN};
 use super::meta::{self, Contents, Label, Listed};
+use super::summary::Census;
 use super::symbols::Symbols;
 use crate::env::fs::{DataFile, FileWriter};
 use crate::error::Result;
 use crate::format::encoding::{CHECKSUM_LEN, Encode};
-use crate::format::entry::Entry;
+use crate::format::entry::{Entry, Kind};
 use crate::key::hash::KeyHash;
 use crate::key::order::{KeyRange, shared_len};
 
@@ -21,6 +22,7 @@ pub(super) struct Layout {
     file: FileWriter,
     deflated: bool,
     pub entries: u64,
+    pub census: Census,
     data: BlockBuilder,
     index: BlockBuilder,
     first_key: Vec<u8>,
@@ -44,6 +46,7 @@ impl Layout {
             file,
             deflated,
             entries: 0,
+            census: Census::default(),
             data: BlockBuilder::new(entries, bytes),
             index: BlockBuilder::new(INDEX_BLOCK.0, INDEX_BLOCK.1),
             first_key: Vec::new(),
@@ -75,8 +78,15 @@ impl Layout {
         while !self.data.try_add(key, entry.encoded_len(), |out| entry.encode(out)) {
             self.write_data_block()?;
         }
-        self.hashes.push(KeyHash::of(key));
+        let hash = KeyHash::of(key);
+        self.hashes.push(hash);
         self.entries += 1;
+        self.census.digest.toggle(hash);
+        self.census.has_unmerged |= entry.kind == Kind::Unmerged;
+        if let Some(expiry) = entry.time {
+            let first = self.census.first_expiry.get_or_insert(expiry);
+            *first = expiry.min(*first);
+        }
         Ok(())
     }
 

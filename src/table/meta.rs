@@ -1,21 +1,20 @@
-//! The end of a table: what a reader loads once and keeps on the heap, and the footer that finds it.
+//! The end of a table: what a reader loads once and keeps on the heap.
 
 use std::sync::Arc;
 
+use super::footer::Footer;
 use super::summary::Summary;
 use super::symbols::Symbols;
 use super::{Store, filter};
 use crate::env::fs::{DataFile, FileWriter};
 use crate::error::Result;
-use crate::format::encoding::{CHECKSUM_LEN, Decoder, Encode, FORMAT_VERSION, Place};
-use crate::format::number::{FileNumber, KeyspaceId};
+use crate::format::encoding::{Decoder, Encode, Format};
+use crate::format::number::KeyspaceId;
 use crate::key::order::KeyRange;
 use crate::table::fences::Fences;
 use crate::version::catalog::KeyspaceInfo;
 
-const MAGIC: [u8; 8] = *b"firn-sst";
-/// The meta block's length, the salt, the format version, the magic and a checksum.
-const FOOTER_LEN: usize = 28;
+pub(super) const MAGIC: [u8; 8] = *b"firn-sst";
 
 /// Where a partition's data blocks, filter and index block start. Each ends where the next
 /// partition's starts.
@@ -77,39 +76,23 @@ pub(super) fn write(file: &mut FileWriter, label: &Label, contents: &Contents<'_
         out.sized(fence);
         [data_len, filter_lines, index_len].into_iter().for_each(|&n| out.varint(n as u64));
     }
-    let (_, len) = file.write_sealed(&out)?;
-    let (len, salt) = ((len as u32).to_le_bytes(), file.place().file.0.to_le_bytes());
-    file.write_sealed(&[&len[..], &salt, &FORMAT_VERSION.to_le_bytes(), &MAGIC].concat()).map(drop)
-}
-
-/// The salt that a table's footer gives, and the length of its meta block.
-pub(super) fn read_footer(file: &DataFile) -> Result<(FileNumber, usize)> {
-    let offset = file.len.saturating_sub(FOOTER_LEN as u64);
-    let footer = file.read_raw(offset, FOOTER_LEN)?;
-    let parse = |mut input: Decoder<'_>| {
-        let (len, salt) = (input.u32()? as usize, FileNumber(input.u64()?));
-        Place { file: salt, offset }.unseal(&footer)?;
-        let ours = (input.u32()?, input.array()?) == (FORMAT_VERSION, MAGIC);
-        (ours && len >= CHECKSUM_LEN && len as u64 <= offset).then_some((salt, len))
-    };
-    parse(Decoder(&footer)).ok_or_else(|| file.corrupt(offset, "the table's footer is not intact"))
+    Footer::write(file, &out, MAGIC)
 }
 
 pub(super) fn read(file: &DataFile, store: &Store) -> Result<(Label, Meta)> {
-    let (_, len) = read_footer(file)?;
-    let offset = file.len - (FOOTER_LEN + len) as u64;
+    let Footer { format, offset, len, .. } = Footer::read(file, MAGIC)?;
     file.read_ahead(offset..file.len);
     let bytes = file.read(offset, len)?;
     let malformed = || file.corrupt(offset, "the table's meta block is malformed");
-    let (label, meta) = decode(&mut Decoder(&bytes), store).ok_or_else(malformed)?;
+    let (label, meta) = decode(&mut Decoder(&bytes), format, store).ok_or_else(malformed)?;
     // One long read of the filters and index blocks spares each cold get two short ones.
     file.read_ahead(meta.partitions[0].filter.into()..offset);
     Ok((label, meta))
 }
 
-fn decode(input: &mut Decoder<'_>, store: &Store) -> Option<(Label, Meta)> {
+fn decode(input: &mut Decoder<'_>, format: Format, store: &Store) -> Option<(Label, Meta)> {
     let (space, info) = (input.keyspace_id()?, KeyspaceInfo::decode(input)?);
-    let label = Label { space, info, summary: Summary::decode(input)? };
+    let label = Label { space, info, summary: Summary::decode(input, format)? };
     let ranges = input.list(KeyRange::decode)?;
     let flags = input.byte()?;
     let symbols = if flags & 2 == 0 { None } else { Some(store.intern(Symbols::decode(input)?)) };

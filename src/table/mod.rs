@@ -8,17 +8,21 @@
 //! the file each time, and checked whenever an answer rests on it, so there is no cache to size or
 //! to go bad.
 
+mod blob;
 mod block;
 mod builder;
 mod cursor;
 mod encoder;
 pub(crate) mod fences;
 mod filter;
+mod footer;
 mod layout;
 mod meta;
+mod salvage;
 mod store;
 mod stretch;
 mod summary;
+mod survey;
 mod symbols;
 mod value;
 
@@ -26,22 +30,27 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use blob::may_hold_garbage;
 use block::Block;
 pub(crate) use builder::{Draft, TableBuilder};
 pub(crate) use cursor::TableCursor;
 pub(crate) use encoder::{LONG_VALUE, Sample};
+use footer::Footer;
 pub(crate) use meta::Label;
 use meta::Meta;
+pub(crate) use salvage::{Finding, salvage};
 use store::Charge;
 pub(crate) use store::Store;
 pub(crate) use stretch::Stretch;
 pub(crate) use summary::Summary;
+use survey::Survey;
 pub(crate) use symbols::Symbols;
 pub(crate) use value::ValueBuffer;
 
 use crate::env::cpu;
 use crate::env::fs::{DataFile, Name};
-use crate::error::{Error, Result};
+use crate::env::lock::Mutex;
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::encoding::{CHECKSUM_LEN, Decoder};
 use crate::format::entry::Entry;
 use crate::format::number::{FileNumber, Level};
@@ -60,6 +69,7 @@ pub(crate) struct Table {
     pub summary: Summary,
     /// In the order of `summary.blobs`.
     pub blobs: Box<[Arc<DataFile>]>,
+    survey: Mutex<Option<Arc<Survey>>>,
     charge: Charge,
 }
 
@@ -122,19 +132,41 @@ impl Table {
         let blobs: Box<[_]> = summary.blobs.iter().map(blob).collect();
         let keys = 2 * (summary.span.start.len() + summary.span.end.len());
         let charge = store.charge(size_of::<Self>() + 256 + keys + 32 * blobs.len());
-        Self { meta: OnceLock::new(), file, summary, blobs, charge }
+        Self { meta: OnceLock::new(), file, summary, blobs, survey: Mutex::default(), charge }
     }
 
     /// Opens a table of which only the name is known.
     pub fn discover(store: &Arc<Store>, name: Name) -> Result<(Label, Self)> {
         let (_, len) = store.folder.open(name)?;
         let mut file = DataFile::new(store.folder.clone(), name, FileNumber(0), len);
-        (file.salt, _) = meta::read_footer(&file)?;
+        file.salt = Footer::read(&file, meta::MAGIC)?.salt;
         let (label, _) = meta::read(&file, store)?;
         let table = Self::new(store, file, label.summary.clone(), &mut BlobFiles::new());
         Ok((label, table))
     }
 
+    /// Whether the table or blob file of this name ends as only ours do.
+    pub fn has_our_footer(store: &Store, name: Name) -> Result<bool> {
+        let (_, len) = store.folder.open(name)?;
+        let file = DataFile::new(store.folder.unmapped(), name, FileNumber(0), len);
+        let magic = if matches!(name, Name::Blob(_)) { blob::MAGIC } else { meta::MAGIC };
+        match Footer::read(&file, magic) {
+            Err(error) if error.kind() == ErrorKind::Corruption => Ok(false),
+            read => read.map(|_| true),
+        }
+    }
+
+    /// A handle on the files of the same names in another store.
+    pub fn reopened(&self, store: &Arc<Store>, blobs: &mut BlobFiles) -> Self {
+        Self::new(store, self.file.reopened(&store.folder), self.summary.clone(), blobs)
+    }
+
+    /// Whether a read has met damage in it, or in a large value that it points to.
+    pub fn is_damaged(&self) -> bool {
+        self.file.damage().is_some()
+    }
+
+    /// Its number, and the level in its name. In quarantine, its run has a deeper one.
     pub fn id(&self) -> (FileNumber, Level) {
         let Name::Table(number, level) = self.file.name else { unreachable!("named when placed") };
         (number, level)
@@ -171,6 +203,11 @@ impl Table {
     #[inline]
     pub fn covering(&self, key: &[u8]) -> Result<Option<&KeyRange>> {
         Ok(containing(&self.meta()?.ranges, |range| range, key))
+    }
+
+    /// At least 1.
+    pub fn partition_count(&self) -> Result<u64> {
+        Ok(self.meta()?.partition_count().max(1) as u64)
     }
 
     /// An estimate of how much of the weight lies in `range`.
@@ -262,6 +299,11 @@ impl Table {
             Cow::Borrowed(data) => Cow::Borrowed(&data[payload]),
             Cow::Owned(data) => Cow::Owned(data[payload].to_vec()),
         }))
+    }
+
+    /// False only if an intact filter says that `key` is not here.
+    pub fn may_hold(&self, key: &[u8]) -> bool {
+        !matches!(self.locate(key, KeyHash::of(key), false), Ok(None))
     }
 
     #[inline]

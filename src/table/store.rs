@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use fsst::Compressor;
-use parking_lot::Mutex;
 
 use super::symbols::Symbols;
 use crate::env::fs::Folder;
+use crate::env::lock::Mutex;
 use crate::env::sizes::Sizes;
 
 pub(crate) struct Store {
@@ -33,18 +33,24 @@ impl Store {
         self.table_bytes.load(Relaxed) + self.symbols.lock().len() * size_of::<Symbols>()
     }
 
-    /// Gives equal symbols one home. That saves memory, and lets a compaction see at a glance that
-    /// it can copy compressed values as they are.
+    /// What all memtables together may take.
+    pub fn memtable_budget(&self) -> usize {
+        self.sizes.memtables(self.heap_bytes())
+    }
+
+    /// Gives the parts of one set of symbols one home. That saves memory, and lets a compaction
+    /// see at a glance that it can copy compressed values as they are.
     pub(super) fn intern(&self, symbols: Symbols) -> Arc<Symbols> {
         let mut known = self.symbols.lock();
         known.retain(|weak| weak.strong_count() > 0);
-        known.iter().filter_map(Weak::upgrade).find(|other| **other == symbols).unwrap_or_else(
-            || {
-                let symbols = Arc::new(symbols);
-                known.push(Arc::downgrade(&symbols));
-                symbols
-            },
-        )
+        let mut others = known.iter().rev().filter_map(Weak::upgrade);
+        let symbols = match others.find_map(|other| Some((other.union(&symbols)?, other))) {
+            Some((union, other)) if union == *other => return other,
+            Some((union, _)) => Arc::new(union),
+            None => Arc::new(symbols),
+        };
+        known.push(Arc::downgrade(&symbols));
+        symbols
     }
 
     pub(super) fn latest_symbols(&self) -> Option<Arc<Symbols>> {

@@ -1,8 +1,9 @@
 //! What is known of a table without opening it. The manifest and the table both store this.
 
 use crate::env::clock::Timestamp;
-use crate::format::encoding::{Decoder, Encode};
+use crate::format::encoding::{Decoder, Encode, Format};
 use crate::format::number::{FileNumber, Seq};
+use crate::key::hash::KeyDigest;
 use crate::key::order::KeyRange;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +20,37 @@ pub(crate) struct Summary {
     pub stale_at: Option<Timestamp>,
     /// Sorted by number.
     pub blobs: Vec<BlobUse>,
+    /// `None` for a table that was written in format 1.
+    pub census: Option<Census>,
+}
+
+/// What is known exactly of a table's entries.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Census {
+    /// Of all their keys. After damage, it tells whether some keys are those that were lost.
+    pub digest: KeyDigest,
+    pub first_expiry: Option<Timestamp>,
+    pub has_unmerged: bool,
+}
+
+impl Census {
+    fn encode(census: Option<Self>, out: &mut Vec<u8>) {
+        out.push(census.map_or(0, |census| 1 + u8::from(census.has_unmerged)));
+        if let Some(census) = census {
+            out.extend_from_slice(&census.digest.0.to_le_bytes());
+            out.varint(census.first_expiry.map_or(0, |time| time.0.saturating_add(1)));
+        }
+    }
+
+    fn decode(input: &mut Decoder<'_>) -> Option<Option<Self>> {
+        let has_unmerged = match input.byte()? {
+            0 => return Some(None),
+            tag => tag == 2,
+        };
+        let digest = KeyDigest(u128::from_le_bytes(input.array()?));
+        let first_expiry = input.varint::<u64>()?.checked_sub(1).map(Timestamp);
+        Some(Some(Self { digest, first_expiry, has_unmerged }))
+    }
 }
 
 /// A table's share of a blob file.
@@ -40,9 +72,10 @@ impl Summary {
         for blob in &self.blobs {
             [blob.number.0, blob.file_len, blob.used].into_iter().for_each(|n| out.varint(n));
         }
+        Census::encode(self.census, out);
     }
 
-    pub fn decode(input: &mut Decoder<'_>) -> Option<Self> {
+    pub fn decode(input: &mut Decoder<'_>, format: Format) -> Option<Self> {
         Some(Self {
             span: KeyRange::decode(input)?,
             seq: input.seq()?,
@@ -54,6 +87,7 @@ impl Summary {
                 let number = input.file_number()?;
                 Some(BlobUse { number, file_len: input.amount()?, used: input.amount()? })
             })?,
+            census: if format == Format::V1 { None } else { Census::decode(input)? },
         })
     }
 }

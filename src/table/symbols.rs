@@ -2,6 +2,9 @@
 //!
 //! The library trains and compresses. It trusts what it is given, so symbols from a file are checked
 //! before it sees them, and decompression, whose input always comes from a file, is done here.
+//!
+//! Symbols are pieces of users' values, and pass from table to table in memory. A table stores only
+//! those that its own values use, and blanks for the rest, so that no piece outlives its values.
 
 use fsst::{Compressor, CompressorBuilder, Symbol};
 
@@ -9,6 +12,7 @@ use crate::format::encoding::{Decoder, Encode};
 use crate::key::order::head;
 
 const MAX_SYMBOLS: usize = 255;
+const ESCAPE: u8 = 255;
 const SYMBOL_LEN: usize = 8;
 /// What eight codes may write to.
 const WINDOW: usize = 8 * SYMBOL_LEN;
@@ -19,9 +23,9 @@ const WINDOW: usize = 8 * SYMBOL_LEN;
 #[rustfmt::skip]
 enum Len { L0, L1, L2, L3, L4, L5, L6, L7, L8 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Symbols {
-    /// By code. After the last symbol, and for the escape code 255, the length is 0.
+    /// By code. For a blank, after the last symbol, and for the escape code, the length is 0.
     symbols: [Symbol; 256],
     lens: [Len; 256],
     /// The size, in thousandths, to which they shrank the values that they were made for.
@@ -43,7 +47,7 @@ impl Symbols {
         for (bytes, len) in candidates.take(MAX_SYMBOLS) {
             let symbol = Symbol::from_slice(&bytes);
             // The library pads a value's end with zeros, which a symbol that ends in 0 would match.
-            if symbol.len() == usize::from(len) && !seen.contains(&symbol) {
+            if len > 0 && symbol.len() == usize::from(len) && !seen.contains(&symbol) {
                 seen.push(symbol);
                 builder.insert(symbol, len.into());
             }
@@ -59,15 +63,41 @@ impl Symbols {
         use Len::*;
         let (mut symbols, mut lens) = ([Symbol::ZERO; 256], [L0; 256]);
         for (code, bytes) in list.iter().map(AsRef::as_ref).enumerate().take(MAX_SYMBOLS) {
-            lens[code] = *[L1, L2, L3, L4, L5, L6, L7, L8].get(bytes.len().checked_sub(1)?)?;
+            lens[code] = *[L0, L1, L2, L3, L4, L5, L6, L7, L8].get(bytes.len())?;
             symbols[code] = Symbol::from_slice(&head(bytes).to_be_bytes());
         }
         (1..=MAX_SYMBOLS).contains(&list.len()).then_some(Self { symbols, lens, trained_ratio })
     }
 
+    /// By code, up to the last that is no blank.
     fn iter(&self) -> impl Iterator<Item = ([u8; 8], u8)> {
+        let count = self.lens.iter().rposition(|&len| len != Len::L0).map_or(0, |last| last + 1);
         let words = self.symbols.iter().map(|symbol| symbol.to_u64().to_le_bytes());
-        words.zip(self.lens.iter().map(|&len| len as u8)).take_while(|&(_, len)| len > 0)
+        words.zip(self.lens.iter().map(|&len| len as u8)).take(count)
+    }
+
+    /// The symbols of both, if they are parts of one set. That decodes whatever either does.
+    pub fn union(&self, other: &Self) -> Option<Self> {
+        if self.trained_ratio != other.trained_ratio {
+            return None;
+        }
+        let mut union = self.clone();
+        for code in (0..MAX_SYMBOLS).filter(|&code| other.lens[code] != Len::L0) {
+            let is_same =
+                self.lens[code] == other.lens[code] && self.symbols[code] == other.symbols[code];
+            if self.lens[code] != Len::L0 && !is_same {
+                return None;
+            }
+            union.symbols[code] = other.symbols[code];
+            union.lens[code] = other.lens[code];
+        }
+        Some(union)
+    }
+
+    /// If there are blanks, which no compressor can have, the other symbols under new codes.
+    pub fn without_blanks(&self) -> Option<Self> {
+        self.iter().find(|&(_, len)| len == 0)?;
+        Self::new(self.iter().filter(|&(_, len)| len > 0), self.trained_ratio)
     }
 
     /// `None` for symbols that [`Self::train`] could not have made, on which the library may panic.
@@ -142,6 +172,53 @@ impl Symbols {
     pub fn decode(input: &mut Decoder<'_>) -> Option<Self> {
         let trained_ratio = input.varint()?;
         Self::from_bytes(&input.list(Decoder::sized)?, trained_ratio)
+    }
+}
+
+/// Which codes the values of one table use.
+pub(super) struct Usage {
+    used: [bool; 256],
+    values: usize,
+    /// Every symbol that might be left out is in use, so further values change nothing.
+    is_complete: bool,
+}
+
+impl Usage {
+    pub fn new() -> Self {
+        Self { used: [false; _], values: 0, is_complete: false }
+    }
+
+    #[inline]
+    pub fn note(&mut self, codes: &[u8], symbols: &Symbols) {
+        if self.is_complete {
+            return;
+        }
+        let mut codes = codes.iter();
+        while let Some(&code) = codes.next() {
+            self.used[usize::from(code)] = true;
+            if code == ESCAPE {
+                codes.next();
+            }
+        }
+        self.values += 1;
+        if self.values.is_multiple_of(256) {
+            self.is_complete = self.unused(symbols).count() == 0;
+        }
+    }
+
+    /// A single byte is no piece of anything, so it always stays.
+    fn unused(&self, symbols: &Symbols) -> impl Iterator<Item = usize> {
+        (0..MAX_SYMBOLS).filter(|&code| !self.used[code] && symbols.lens[code] as usize > 1)
+    }
+
+    /// What the table must store of `symbols`, if anything.
+    pub fn used_of(&self, symbols: &Symbols) -> Option<Symbols> {
+        let mut kept = (self.values > 0).then(|| symbols.clone())?;
+        for code in self.unused(symbols) {
+            kept.symbols[code] = Symbol::ZERO;
+            kept.lens[code] = Len::L0;
+        }
+        Some(kept)
     }
 }
 

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::blob::BlobPointer;
 use super::{Symbols, Table};
 use crate::env::fs::DataFile;
 use crate::error::{Error, Result};
-use crate::format::encoding::{Decoder, Encode};
+use crate::format::encoding::Decoder;
 use crate::format::entry::{Codec, Entry};
-use crate::format::number::FileNumber;
 
 /// Holds one decoded value. Its room only grows, so that reusing it clears no memory.
 #[derive(Default)]
@@ -50,36 +50,24 @@ impl std::ops::Deref for ValueBuffer {
     }
 }
 
-/// The body of an entry whose real body is in a blob file, followed there by a checksum.
-#[derive(Clone, Copy)]
-pub(super) struct BlobPointer {
-    pub number: FileNumber,
-    pub offset: u64,
-    /// With the checksum.
-    pub len: usize,
-}
-
-impl BlobPointer {
-    pub fn encode(self, out: &mut Vec<u8>) {
-        [self.number.0, self.offset, self.len as u64].into_iter().for_each(|n| out.varint(n));
-    }
-
-    pub fn read(self, file: &DataFile) -> Result<Cow<'_, [u8]>> {
-        file.fetch(self.offset..self.offset + self.len as u64);
-        file.prefetch(self.offset, self.len);
-        file.read(self.offset, self.len)
-    }
-}
-
 impl Table {
     pub(super) fn follow(&self, body: &[u8]) -> Result<(BlobPointer, &Arc<DataFile>)> {
-        let parse = |mut input: Decoder<'_>| {
-            let (number, offset) = (input.file_number()?, input.amount()?);
-            let pointer = BlobPointer { number, offset, len: input.amount()?.try_into().ok()? };
-            let at = self.summary.blobs.binary_search_by_key(&number, |blob| blob.number).ok()?;
+        let find = || {
+            let pointer = BlobPointer::decode(Decoder(body))?;
+            let blobs = &self.summary.blobs;
+            let at = blobs.binary_search_by_key(&pointer.number, |blob| blob.number).ok()?;
             Some((pointer, &self.blobs[at]))
         };
-        parse(Decoder(body)).ok_or_else(|| self.bad_value())
+        find().ok_or_else(|| self.bad_value())
+    }
+
+    /// A large value, as it is stored. Damage to it counts as this table's, which leads to it.
+    pub(super) fn read_blob(&self, body: &[u8]) -> Result<Cow<'_, [u8]>> {
+        let (pointer, file) = self.follow(body)?;
+        pointer.read(file).map_err(|error| match file.damage() {
+            Some(_) => self.file.note_damage(error),
+            None => error,
+        })
     }
 
     /// Replaces the contents of `out` with the value of one of this table's entries.
@@ -96,7 +84,7 @@ impl Table {
 
     fn expand_long(&self, entry: Entry<'_>, out: &mut ValueBuffer) -> Result<()> {
         let stored = match entry.in_blob {
-            true => self.follow(entry.body).and_then(|(pointer, file)| pointer.read(file))?,
+            true => self.read_blob(entry.body)?,
             false => Cow::Borrowed(entry.body),
         };
         match entry.codec {

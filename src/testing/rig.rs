@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
-
 use super::dice::Dice;
 use super::disk::{Disk, Image};
 use super::promise::{Ending, Promise};
 use super::workload::Workload;
+use crate::env::lock::Mutex;
 use crate::{Clock, Db, Durability, ErrorKind, Options};
 
 const DIR: &str = "/data/db";
@@ -50,11 +49,12 @@ impl Rig {
 
     /// From now on, records the instant before each change to the disk.
     pub fn watch(&self) {
-        let (instants, Workload { promise, clock, .. }) = (self.instants.clone(), &self.workload);
-        let (promise, clock) = (promise.clone(), clock.clone());
+        let instants = self.instants.clone();
+        let promise = self.workload.promise.clone();
+        let right_time = self.workload.right_time();
         self.disk.0.lock().watcher = Some(Box::new(move |image| {
             let (image, promise) = (image.clone(), promise.lock().clone());
-            instants.lock().push(Instant { image, promise, now: clock.now() });
+            instants.lock().push(Instant { image, promise, now: right_time() });
         }));
     }
 
@@ -65,7 +65,7 @@ impl Rig {
 
     /// The present instant.
     pub fn instant(&self) -> Instant {
-        let (promise, now) = (self.workload.promise.lock().clone(), self.workload.clock.now());
+        let (promise, now) = (self.workload.promise.lock().clone(), self.workload.right_time()());
         Instant { image: self.disk.image(), promise, now }
     }
 
@@ -80,7 +80,7 @@ impl Rig {
             (new.sparse, new.ignored_sync) = (old.sparse, old.ignored_sync.clone());
         }
         let rig = Self::on(disk, self.workload.options.clone());
-        rig.workload.clock.set(instant.now);
+        rig.workload.clock.advance(instant.now.duration_since(rig.workload.clock.now()).unwrap());
         let mut promise = instant.promise.clone();
         promise.ending = promise.ending.max(ending);
         *rig.workload.promise.lock() = promise;

@@ -5,20 +5,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use parking_lot::Mutex;
-
 use super::dice::Dice;
 use super::model::{EVENTS, Model, RETENTION, Write, concatenate};
 use super::promise::{Duplicate, Promise};
 use super::reads;
 use crate::compaction::Effort;
 use crate::env::fs::Name;
+use crate::env::lock::Mutex;
 use crate::{
-    Clock, Compression, Db, Durability, Error, ErrorKind, Expiry, Keyspace, KeyspaceOptions,
-    ManualClock, Options, Result, Snapshot, Uid64,
+    BusinessId, Clock, Compression, Db, Durability, Error, ErrorKind, Expiry, Keyspace,
+    KeyspaceOptions, ManualClock, Options, Result, Snapshot, Uid64,
 };
 
 const NAMES: [&str; 4] = ["main", "main", "side", EVENTS];
+/// Where appends put their index entries.
+const INDEXED: &str = "side";
 /// The name of [`concatenate`].
 pub const OPERATOR: &str = "concatenate";
 
@@ -63,6 +64,14 @@ impl Workload {
         let options = options.clock(clock.clone()).merge_operator(OPERATOR, operator);
         let (db, promise, restless, opened_with, snapshots) = Default::default();
         Self { options, dir, clock, db, promise, restless, opened_with, snapshots }
+    }
+
+    /// Tells the time, even while the wall clock slips.
+    pub fn right_time(&self) -> impl Fn() -> SystemTime + use<> {
+        let clock = self.clock.clone();
+        let began = clock.now();
+        let uptime = clock.uptime();
+        move || began + Duration::from_millis(clock.uptime().millis_since(uptime).unwrap())
     }
 
     /// The last acknowledged state.
@@ -131,16 +140,22 @@ impl Workload {
     ) -> Result<T> {
         self.promise.lock().attempt(next);
         let outcome = run()?;
+        self.acknowledge(how);
+        Ok(outcome)
+    }
+
+    fn acknowledge(&self, how: Durability) {
         self.promise.lock().acknowledge();
         if how == Durability::Synced {
             self.all_durable();
         }
-        Ok(outcome)
     }
 
     fn note_handed_out(&self, id: Uid64) {
-        let is_new = Arc::make_mut(&mut self.promise.lock().ids).insert(id);
-        assert!(is_new, "an ID was handed out twice");
+        let mut promise = self.promise.lock();
+        let tick = |id: &Uid64| (id.millis(), id.sequence());
+        assert!(promise.ids.iter().map(tick).max() < Some(tick(&id)), "an ID is not after all others");
+        Arc::make_mut(&mut promise.ids).insert(id);
     }
 
     fn after(&self, writes: &[(&str, Write)]) -> Model {
@@ -254,18 +269,48 @@ impl Workload {
         }
     }
 
+    /// Appends in a batch, beside an index entry that holds the new ID. The state that the commit
+    /// leads to is known once the ID is.
+    fn append_with_index(&mut self, dice: &mut Dice, db: &Db) -> Result<Uid64> {
+        let business = BusinessId::new(dice.pick(&[0, 0, 0, 7]))?;
+        let events = db.typed_keyspace::<Uid64>(EVENTS)?.with_business(business);
+        let index = db.raw_view(INDEXED).ok();
+        let before = self.model();
+        let promise = self.promise.clone();
+        let now = self.clock.now();
+        let value = dice.value();
+        let mut batch = db.batch();
+        let new = batch.append_with(&events, move |id, batch| {
+            let key = u64::from(id).to_be_bytes().to_vec();
+            let mut next = before.clone();
+            next.apply(EVENTS, &Write::Put(key.clone(), value.clone(), None), now);
+            if let Some(index) = &index {
+                batch.put(index, &key, id.to_string());
+                next.apply(INDEXED, &Write::Put(key, id.to_string().into(), None), now);
+            }
+            promise.lock().attempt(next);
+            value.clone()
+        });
+        batch.commit()?;
+        self.acknowledge(self.options.config.durability);
+        let id = new.get().expect("the commit has succeeded");
+        self.note_handed_out(id);
+        Ok(id)
+    }
+
     /// Appends, under IDs that it foresees so that the state is known before the commit.
     fn append(&mut self, dice: &mut Dice, db: &Db) -> Result<()> {
-        let events: Keyspace<Uid64> = db.typed_keyspace(EVENTS)?;
-        let values: Vec<_> = (0..dice.pick(&[1, 1, 3, 40])).map(|_| dice.value()).collect();
+        let values: Vec<_> = (0..dice.pick(&[0, 1, 3, 40])).map(|_| dice.value()).collect();
         // The clock stands still, so the next IDs follow this one.
-        let minted = events.mint()?;
-        self.note_handed_out(minted);
+        let minted = self.append_with_index(dice, db)?;
+        if values.is_empty() {
+            return Ok(());
+        }
+        let events = db.typed_keyspace::<Uid64>(EVENTS)?.with_business(minted.business());
         let next_id = |id: &Uid64| match id.sequence() {
             Uid64::MAX_SEQUENCE => Uid64::from_parts(id.millis() + 1, id.business(), 0).ok(),
             _ => Some(Uid64::from(u64::from(*id) + 1)),
         };
-        db.engine().raise_id_ceiling(values.len() as u64)?;
         let ids: Vec<_> =
             std::iter::successors(Some(minted), next_id).take(values.len() + 1).collect();
         let put = |(&id, value): (&Uid64, &Vec<u8>)| {
@@ -342,7 +387,13 @@ impl Workload {
     /// Everything that should leave the contents alone, and dropping a keyspace.
     fn maintain(&mut self, dice: &mut Dice, db: &Db, name: &str) -> Result<()> {
         match dice.roll(64) {
-            0..14 => db.flush().map(|()| self.all_durable())?,
+            0..2 => self.slip(dice, db)?,
+            2..4 => {
+                let range = (dice.bound(Dice::key), dice.bound(Dice::key));
+                db.raw_view(name)?.compact_range(range)?;
+            }
+            4 => drop(db.engine().compact_step(Effort::Reclaim)?),
+            5..14 => db.flush().map(|()| self.all_durable())?,
             14..16 => db.compact().map(|()| self.all_durable())?,
             16..20 => self.sync()?,
             20..26 => db.engine().flush_for_room()?,
@@ -372,6 +423,16 @@ impl Workload {
             }
         }
         Ok(())
+    }
+
+    /// The wall clock is a year off for a moment, in which all that could purge is done.
+    fn slip(&self, dice: &mut Dice, db: &Db) -> Result<()> {
+        const YEAR: Duration = Duration::from_secs(365 * 86_400);
+        let now = self.clock.now();
+        self.clock.set(dice.pick(&[now + YEAR, now + YEAR, now - YEAR]));
+        let compacted = db.compact();
+        self.clock.set(now);
+        compacted.map(|()| self.all_durable())
     }
 
     fn duplicate(&self, dice: &mut Dice, db: &Db) -> Result<()> {

@@ -53,6 +53,8 @@ impl Gaps {
     /// Records a gap, joined with those that it touches. The oldest makes room if need be.
     pub fn add(&self, mut gap: Gap) {
         let mut sorted = Vec::clone(&self.sorted.load());
+        // After the clock has been put back, these are of no use, and would spoil what joins them.
+        sorted.retain(|other| other.since.1 <= gap.since.1);
         let first =
             sorted.partition_point(|other| compare(&other.range.end, &gap.range.start).is_lt());
         let after =

@@ -1,9 +1,9 @@
 //! Group commit: of the threads that want a sync, one leads it and the others share its result.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::env::lock::{Condvar, Mutex};
 use crate::error::Result;
 use crate::format::number::Seq;
 
@@ -11,7 +11,6 @@ pub(crate) struct GroupSync {
     durable: AtomicU64,
     /// Threads that have come since the last sync began.
     arrivals: AtomicUsize,
-    // The standard library's `notify_all` wakes all at once, where parking_lot's wakes one by one.
     state: Mutex<State>,
     finished: Condvar,
 }
@@ -43,11 +42,9 @@ impl GroupSync {
     /// Returns once `seq` is durable. `sync` must make all that is logged durable, and say up to
     /// where. One thread runs it at a time.
     pub fn await_durable(&self, seq: Seq, sync: impl FnOnce() -> Result<Seq>) -> Result<()> {
-        let lock = || self.state.lock().unwrap_or_else(PoisonError::into_inner);
         self.arrivals.fetch_add(1, Ordering::Relaxed);
-        let waiting =
-            self.finished.wait_while(lock(), |state| state.leading && self.durable() < seq);
-        let mut state = waiting.unwrap_or_else(PoisonError::into_inner);
+        let is_led = |state: &mut State| state.leading && self.durable() < seq;
+        let mut state = self.finished.wait_while(self.state.lock(), None, is_led);
         if self.durable() >= seq {
             return Ok(());
         }
@@ -64,7 +61,7 @@ impl GroupSync {
         let (group, began) = (self.arrivals.swap(0, Ordering::Relaxed), Instant::now());
         let result = sync().map(|durable| self.advance(durable));
         let crowd = group + self.arrivals.load(Ordering::Relaxed);
-        *lock() =
+        *self.state.lock() =
             State { leading: false, crowd, took: began.elapsed().min(Duration::from_millis(1)) };
         self.finished.notify_all();
         result

@@ -4,13 +4,18 @@
 //! record is written. So a listed log that is missing, or has another length than its header says,
 //! is damaged, never merely torn. After a reopen, a file is appended to only if a clean close left
 //! it and nothing has been written to it since.
+//!
+//! A record with no operations is a *mark*. One follows each sync and says how far that reached, so
+//! that damage to the last synced commits cannot pass for a torn tail.
 
 pub(crate) mod group_sync;
+mod logs;
 mod reader;
 mod writer;
 
+pub(crate) use logs::{Logs, RetiredLog};
 pub(crate) use reader::{LogReader, Record, replay};
-pub(crate) use writer::Log;
+pub(crate) use writer::{Log, LogFile};
 
 use crate::format::encoding::{Decoder, Place};
 use crate::format::number::Seq;
@@ -58,6 +63,7 @@ impl RecordHeader {
         let (len, lag) = (input.u32()?, u64::from(input.u32()?));
         let durable = Seq(if lag == 0 { 0 } else { first.0.checked_sub(lag)? });
         let header = Self { len, first, durable };
-        (len > 0 && first < Seq::MAX && check == header.check(place)).then_some((header, checksum))
+        let is_plausible = (Seq(1)..Seq::MAX).contains(&first) && check == header.check(place);
+        is_plausible.then_some((header, checksum))
     }
 }

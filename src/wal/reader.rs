@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::{FILE_HEADER_LEN, MAGIC, RecordHeader};
 use crate::env::fs::{File, Folder, Name};
 use crate::error::{Error, Result};
-use crate::format::encoding::{Decoder, FORMAT_VERSION, Place};
+use crate::format::encoding::{Decoder, Format, Place};
 use crate::format::number::{FileNumber, Seq};
 use crate::format::ops::{Footprint, HEADER_LEN};
 
 const WINDOW_LEN: usize = 128 << 10;
 
-/// One intact commit.
+/// One intact commit, or a mark.
 pub(crate) struct Record<'a> {
     pub offset: u64,
     pub first: Seq,
@@ -31,6 +31,8 @@ pub(crate) struct LogReader<'f> {
     pub number: FileNumber,
     file: Arc<dyn File>,
     pub len: u64,
+    /// Known once the header has been checked.
+    pub format: Format,
     /// Where the next record should start.
     pub offset: u64,
     /// Whether it has met bytes that are neither zeros nor a record.
@@ -44,16 +46,16 @@ pub(crate) struct LogReader<'f> {
 impl<'f> LogReader<'f> {
     pub fn open(folder: &'f Folder, number: FileNumber) -> Result<Self> {
         let (file, len) = folder.open(Name::Log(number))?;
-        let (offset, window) = (FILE_HEADER_LEN, Vec::new());
         Ok(Self {
             folder,
             number,
             file,
             len,
-            offset,
+            format: Format::CURRENT,
+            offset: FILE_HEADER_LEN,
             is_torn: false,
             last: Seq(0),
-            window,
+            window: Vec::new(),
             window_offset: 0,
         })
     }
@@ -62,17 +64,28 @@ impl<'f> LogReader<'f> {
         self.folder.corrupt(Name::Log(self.number), offset, what)
     }
 
-    pub fn check_header(&mut self) -> Result<()> {
+    /// The format and the file's length, if the header is intact.
+    pub fn header(&mut self) -> Result<Option<(Format, u64)>> {
         let place = self.place(0);
         let header = self.read(0, FILE_HEADER_LEN as usize)?.and_then(|bytes| place.unseal(bytes));
-        let fields = header.map(Decoder).and_then(|mut h| Some((h.array()?, h.u32()?, h.u64()?)));
-        match fields {
-            Some((MAGIC, FORMAT_VERSION, len)) if len == self.len => Ok(()),
-            Some((MAGIC, FORMAT_VERSION, len)) => {
+        let parse = |mut input: Decoder<'_>| {
+            input.array().filter(|magic| *magic == MAGIC)?;
+            Some((input.format()?, input.u64()?))
+        };
+        Ok(header.map(Decoder).and_then(parse))
+    }
+
+    pub fn check_header(&mut self) -> Result<()> {
+        match self.header()? {
+            Some((format, len)) if len == self.len => {
+                self.format = format;
+                Ok(())
+            }
+            Some((_, len)) => {
                 let what = format!("the file has {} bytes instead of {len}", self.len);
                 Err(self.corrupt(len.min(self.len), what))
             }
-            _ => Err(self.corrupt(0, "the log's header is not intact")),
+            None => Err(self.corrupt(0, "the log's header is not intact")),
         }
     }
 
@@ -140,7 +153,7 @@ impl<'f> LogReader<'f> {
 /// Gives `apply` the unbroken series of commits after `flushed`, and returns its last operation.
 ///
 /// Commits that are missing from the series were torn off by a power cut, unless something says
-/// that they had been synced: a later record, or `sealed`, the end that a clean close recorded.
+/// that they had been synced: a later record or mark, or `sealed`, the end that a clean close recorded.
 pub(crate) fn replay(
     logs: &mut [LogReader<'_>],
     flushed: Seq,
@@ -164,7 +177,7 @@ pub(crate) fn replay(
             broken |= record.first > last.plus(1);
             if !broken {
                 holes.clear();
-                if record.first == last.plus(1) {
+                if record.first == last.plus(1) && !record.ops.is_empty() {
                     last = record.last();
                     apply(record)?;
                 }

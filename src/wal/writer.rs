@@ -1,11 +1,12 @@
 //! Creates a log file and appends records to it.
 
+use std::io;
 use std::sync::Arc;
 
 use super::{FILE_HEADER_LEN, LogReader, MAGIC, RecordHeader};
 use crate::env::fs::{File, Folder, Name, WriteMap};
-use crate::error::{Context, Result};
-use crate::format::encoding::{FORMAT_VERSION, Place};
+use crate::error::{Context, Error, Result};
+use crate::format::encoding::{Format, Place};
 use crate::format::number::{FileNumber, Seq};
 use crate::format::ops::{HEADER_LEN, Ops};
 
@@ -14,6 +15,9 @@ const LARGE_RECORD: usize = 2048;
 /// How far ahead pages are readied.
 const MAPPED_STEP: u64 = 256 << 10;
 const WRITTEN_STEP: u64 = 64 << 10;
+/// Room that commits leave at the end. A sync that was under way may be marked after the last of
+/// them, and then the sync that covers it.
+const MARK_ROOM: u64 = 2 * HEADER_LEN as u64;
 static ZEROS: [u8; MAPPED_STEP as usize + LARGE_RECORD] = [0; _];
 
 /// What it takes to sync a log, without the writer's lock.
@@ -26,6 +30,16 @@ pub(crate) struct LogFile {
 impl LogFile {
     pub fn sync(&self, folder: &Folder) -> Result<()> {
         folder.sync_file(Name::Log(self.number), &*self.file)
+    }
+
+    /// An error if something else has deleted the file, so that no later open would find it.
+    pub fn check_present(&self, folder: &Folder) -> Result<()> {
+        let path = || folder.path(Name::Log(self.number));
+        match self.file.is_linked() {
+            Ok(false) => Err(io::Error::new(io::ErrorKind::NotFound, "the file has been deleted")),
+            _ => Ok(()),
+        }
+        .map_err(|cause| Error::io("write", &path(), cause))
     }
 }
 
@@ -44,29 +58,33 @@ pub(crate) struct Log {
 impl Log {
     /// The length of the smallest log that holds `bytes` of records.
     pub fn len_for(bytes: usize) -> u64 {
-        (FILE_HEADER_LEN + bytes as u64).next_multiple_of(16 << 10)
+        (FILE_HEADER_LEN + bytes as u64 + MARK_ROOM).next_multiple_of(16 << 10)
     }
 
-    /// Creates and syncs an empty log.
+    /// Creates and syncs an empty log. It gets its name once its header shows it to be ours.
     pub fn create(folder: &Folder, len: u64) -> Result<Self> {
         let number = folder.new_number();
-        let name = Name::Log(number);
-        let mut header = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &len.to_le_bytes()].concat();
+        let name = Name::Temp(number);
+        let mut header = [&MAGIC[..], &Format::CURRENT.to_bytes(), &len.to_le_bytes()].concat();
         Place { file: number, offset: 0 }.seal(&mut header, 0);
         let fill = |file: Arc<dyn File>| {
             file.allocate(len).context("allocate", &folder.path(name))?;
             folder.write_at(name, &*file, 0, &header)?;
             folder.sync_file(name, &*file)?;
+            folder.rename(name, Name::Log(number))?;
             Ok(file)
         };
-        let file = folder.create(name).and_then(fill).inspect_err(|_| folder.remove(name))?;
+        let file = folder.create(name).and_then(fill).inspect_err(|_| {
+            folder.remove(name);
+            folder.remove(Name::Log(number));
+        })?;
         Ok(Self::new(LogFile { number, file }, len, FILE_HEADER_LEN, Seq(0)))
     }
 
     /// Goes on with a log that is durable, and has only zeros after the operation `last`.
     pub fn resume(folder: &Folder, log: &LogReader<'_>, last: Seq) -> Result<Option<Self>> {
-        // An empty one has yet to restate the keyspaces.
-        if log.offset == FILE_HEADER_LEN {
+        // An empty one has yet to restate the keyspaces, and format 1 has no marks.
+        if log.offset == FILE_HEADER_LEN || log.format != Format::CURRENT {
             return Ok(None);
         }
         let number = log.number;
@@ -80,7 +98,7 @@ impl Log {
 
     #[inline]
     pub fn has_room(&self, bytes: usize) -> bool {
-        self.end + bytes as u64 <= self.len
+        self.end + bytes as u64 + MARK_ROOM <= self.len
     }
 
     pub fn used(&self) -> u64 {
@@ -118,6 +136,18 @@ impl Log {
             }
         }
         (self.end, self.last) = (end, last);
+        Ok(())
+    }
+
+    /// Appends a mark, which says that all up to `durable` has been synced.
+    pub fn mark(&mut self, folder: &Folder, durable: Seq) -> Result<()> {
+        let mut record = [0; HEADER_LEN];
+        let end = self.end + record.len() as u64;
+        debug_assert!(end <= self.len, "commits leave room for their marks");
+        let header = RecordHeader { len: 0, first: self.last.plus(1), durable };
+        header.seal(&mut record, Place { file: self.file.number, offset: self.end });
+        folder.write_at(Name::Log(self.file.number), &*self.file.file, self.end, &record)?;
+        self.end = end;
         Ok(())
     }
 

@@ -134,7 +134,7 @@ fn a_read_only_open_writes_nothing() -> Outcome {
         raw.clear(),
         raw.pop_first().map(drop),
         raw.bulk_load().map(drop),
-        events.mint().map(drop),
+        events.append("").map(drop),
         reader.drop_keyspace("raw").map(drop),
         reader.flush(),
         reader.compact(),

@@ -128,3 +128,30 @@ fn a_child_that_touches_nothing_does_not_keep_a_killed_parents_lock() -> Outcome
         Ok(())
     })
 }
+
+#[test]
+fn a_daemon_can_open_the_database_again() -> Outcome {
+    let Some((dir, _)) = role() else {
+        let dir = tempdir()?;
+        let parent = Child::spawn(&dir, 0)?;
+        parent.next_report()?;
+        return assert_holds(&Db::open(&dir)?, 200);
+    };
+    let db = Db::open(&dir)?;
+    let numbers = db.typed_keyspace("numbers")?;
+    put_all(&numbers, 0..100)?;
+    if Forked::new()?.is_some() {
+        std::process::exit(0);
+    }
+    Forked::run(|| {
+        eventually("the parent's lock is gone", || Db::open(&dir).is_ok());
+        let again = Db::options().memory_map(false).open(&dir)?;
+        drop((numbers, db));
+        assert_fails(Db::open(&dir), ErrorKind::Locked, "already open");
+        put_all(&again.typed_keyspace("numbers")?, 100..200)?;
+        again.compact()?;
+        again.close()?;
+        report(0, 0);
+        Ok(())
+    })
+}

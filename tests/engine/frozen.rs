@@ -176,7 +176,7 @@ fn the_frozen_database_opens_whole() -> Outcome {
     db.compact()?;
     assert_whole(&db)?;
     let events: Keyspace<Uid64> = db.typed_keyspace("events")?;
-    assert!(events.last()?.unwrap().0 < events.mint()?);
+    assert!(events.last()?.unwrap().0 < events.append("new")?);
     Ok(())
 }
 

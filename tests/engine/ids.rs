@@ -24,11 +24,10 @@ fn ids_ascend_when_the_clock_stalls_or_steps_back() -> Outcome {
     for time in [start_time(), start_time(), start_time() - SECOND, start_time()] {
         clock.set(time);
         ids.push(events.append("one")?);
-        ids.push(events.mint()?);
         ids.extend(events.append_many(vec!["more than a millisecond holds"; 5000])?);
     }
     assert!(ids.is_sorted_by(|a, b| a < b));
-    assert_eq!(events.iter().count(), ids.len() - 4);
+    assert_eq!(events.iter().count(), ids.len());
     assert_eq!(events.time_of(ids[0]), start_time());
 
     clock.advance(HOUR);

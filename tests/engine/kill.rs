@@ -137,7 +137,7 @@ fn ids_do_not_repeat_after_kills_with_the_clock_set_back() -> Outcome {
         let db = options(round).clock(clock).open(dir)?;
         let events: Keyspace<Uid64> = db.typed_keyspace("events")?;
         loop {
-            report(events.append("soon gone")?.into(), events.mint()?.into());
+            report(events.append("soon gone")?.into(), events.append("too")?.into());
             events.clear()?;
         }
     }

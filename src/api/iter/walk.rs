@@ -74,7 +74,8 @@ impl Walk {
         direction: Direction,
     ) -> Result<()> {
         let quickly = |frame: &Frame, scans: &mut Scans<'_>| {
-            let is_plain = frame.moment.reads.is_none() && frame.binding.engine().is_open();
+            let is_plain =
+                frame.moment.reads.is_none() && frame.binding.engine().health().is_open();
             let scan = scans.ends[end as usize].as_mut().filter(|_| is_plain);
             scan.is_some_and(|(scan, _)| scan.step_in_stretch(direction))
         };
@@ -88,7 +89,7 @@ impl Walk {
     fn go_far(&mut self, end: End, target: Option<&[u8]>, direction: Direction) -> Result<()> {
         self.0.with_dependent_mut(|frame, Scans { stack, keys_only, ends }| {
             let Frame { moment, bounds, binding } = frame;
-            binding.engine().check_open()?;
+            binding.engine().health().check_open()?;
             let (scan, read) = ends[end as usize].get_or_insert_with(|| {
                 let mut scan = Scan::new(*stack, bounds, moment.now);
                 scan.keys_only = *keys_only;
@@ -102,7 +103,7 @@ impl Walk {
                 note_read(frame, read, target, scan.key(), direction);
             }
             if let Some(skipped) = scan.skipped.take() {
-                binding.engine().note_skipped(binding.space.id, *skipped);
+                binding.engine().commits().note_skipped(binding.space.id, *skipped);
             }
             moved
         })

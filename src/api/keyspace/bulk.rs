@@ -34,10 +34,10 @@ pub struct BulkLoad<K = crate::Raw> {
 impl<K: KeyType> Keyspace<K> {
     /// Starts a [`BulkLoad`]. Its entries replace those with the same keys, and leave others alone.
     pub fn bulk_load(&self) -> Result<BulkLoad<K>> {
-        let (seq, view) = self.engine().published.load();
-        self.engine().check_writable()?;
+        let (seq, view) = self.engine().published().load();
+        self.engine().health().check_writable()?;
         let stack = view.stack(self.binding.space.id, seq)?;
-        let output = Output::new(&self.engine().store, stack.space, seq, newest_table(stack.runs));
+        let output = Output::new(self.engine().store(), stack.space, seq, newest_table(stack.runs));
         Ok(BulkLoad { keyspace: self.clone(), output: Ok(output), last_key: None })
     }
 }
@@ -56,9 +56,9 @@ impl<K: KeyType> BulkLoad<K> {
         expiry: impl Into<Expiry>,
     ) -> Result<()> {
         let engine = self.keyspace.engine();
-        let entry = expiry.into().entry(value.as_ref(), || engine.clock.now());
+        let entry = expiry.into().entry(value.as_ref(), || engine.clock().now());
         key.with_encoded(|key| {
-            engine.check_open()?;
+            engine.health().check_open()?;
             check_sizes(key, entry.body)?;
             if self.last_key.as_deref() >= Some(key) {
                 return Err(Error::invalid(

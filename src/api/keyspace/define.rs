@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Keyspace;
+use crate::commit::{Durability, Latest};
+use crate::engine::Engine;
 use crate::engine::background::Running;
-use crate::engine::{Durability, Engine};
 use crate::env::clock::millis;
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::number::KeyspaceId;
 use crate::format::ops::Ops;
 use crate::key::KeyType;
-use crate::key::order::KeyRange;
+use crate::key::order::{Direction, KeyRange, head};
+use crate::read::Scan;
 use crate::uid::{Epoch, Uid64};
 use crate::version::catalog::{Catalog, Compression, KeyspaceInfo, Space};
 
@@ -114,8 +117,8 @@ fn check_names(info: &KeyspaceInfo) -> Result<()> {
 }
 
 pub(crate) fn find<K>(running: &Arc<Running>, name: &str) -> Result<Keyspace<K>> {
-    let view = running.engine.published.view();
-    running.engine.check_open()?;
+    let view = running.engine.published().view();
+    running.engine.health().check_open()?;
     let missing = || Error::new(ErrorKind::NotFound, format!("there is no keyspace {name:?}"));
     Ok(Keyspace::bind(running.clone(), view.catalog.named(name).ok_or_else(missing)?.clone()))
 }
@@ -129,7 +132,11 @@ pub(crate) fn define<K>(
     let engine = &*running.engine;
     // A longer retention must not bring back what has expired and is not yet deleted.
     let delete_expired = |space: &Space, ops: &mut Ops| {
-        let end = space.info.floor(|| engine.clock.now()).map_or(Vec::new(), Vec::from).into();
+        let lengthens =
+            |kept: Duration| options.retention.is_some_and(|new| new.is_none_or(|new| new > kept));
+        let floor = space.info.floor(|| engine.clock().reading().vouched);
+        let floor = floor.filter(|_| space.info.retention.is_some_and(lengthens));
+        let end = floor.map_or(Vec::new(), Vec::from).into();
         ops.delete_range(space.id, &KeyRange { end, ..KeyRange::all() })
     };
     let plan = |catalog: &Catalog, ops: &mut Ops| {
@@ -146,20 +153,24 @@ pub(crate) fn define<K>(
             }
         }
     };
+    engine.health().check_open()?;
     let mut ops = Ops::default();
-    plan(&engine.published.view().catalog, &mut ops)?;
+    plan(&engine.published().view().catalog, &mut ops)?;
     if !ops.is_empty() {
-        if engine.config.read_only {
+        if engine.config().read_only {
             find::<K>(running, name)?;
         }
         // New options show a moment before their commit does, so the deletion also goes ahead.
         if let Ok(stored) = find::<K>(running, name) {
+            if ops.footprint.count > 1 {
+                record_expiry(engine, stored.binding.space.id)?;
+            }
             engine.update(stored.binding.space.id, Durability::Deferred, |latest, ops| {
                 delete_expired(latest.space, ops)
             })?;
         }
-        engine
-            .commit(&mut ops, engine.config.durability, |ops, writer| plan(&writer.catalog, ops))?;
+        let plan_anew = |latest: Latest<'_>, ops: &mut Ops| plan(&latest.view().catalog, ops);
+        engine.commit_if(&mut ops, engine.config().durability, plan_anew)?;
     }
     let keyspace = find(running, name)?;
     // Another thread may have dropped it and made it anew since.
@@ -167,12 +178,28 @@ pub(crate) fn define<K>(
     Ok(keyspace)
 }
 
+/// Notes, for followers, the last entry that a keyspace's retention is about to have deleted.
+fn record_expiry(engine: &Engine, space: KeyspaceId) -> Result<()> {
+    /// More than passes between this and the deletion.
+    const MARGIN_MS: u64 = 100;
+    engine.flush_all()?;
+    let (seq, view) = engine.published().load();
+    let stack = view.stack(space, seq)?;
+    let vouched = engine.clock().reading().vouched;
+    let end = stack.retained(KeyRange::all(), vouched.plus(MARGIN_MS)).start;
+    let expired = KeyRange { end, ..KeyRange::all() };
+    let mut scan = Scan::new(stack, &expired, vouched);
+    scan.keys_only = true;
+    scan.step(Direction::Backward)?;
+    scan.key().map_or(Ok(()), |key| engine.record_expiry(space, Uid64::from(head(key))))
+}
+
 pub(crate) fn remove(engine: &Engine, name: &str) -> Result<bool> {
-    engine.commit(&mut Ops::default(), engine.config.durability, |ops, writer| {
+    engine.commit_if(&mut Ops::default(), engine.config().durability, |latest, ops| {
         ops.clear();
-        writer
-            .catalog
-            .named(name)
-            .map_or(Ok(false), |space| ops.drop_keyspace(space.id).map(|()| true))
+        let Some(space) = latest.view().catalog.named(name).map(|space| space.id) else {
+            return Ok(false);
+        };
+        ops.drop_keyspace(space).map(|()| true)
     })
 }

@@ -67,7 +67,7 @@ impl<K: KeyType> Keyspace<K> {
         value: impl AsRef<[u8]>,
         expiry: impl Into<Expiry>,
     ) -> Result<()> {
-        self.write(key, expiry.into().entry(value.as_ref(), || self.engine().clock.now()))
+        self.write(key, expiry.into().entry(value.as_ref(), || self.engine().clock().now()))
     }
 
     /// When `key` expires, retention aside. `None` if it is absent or has no expiry.

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::Keyspace;
 use crate::api::iter::Iter;
+use crate::commit::Minter;
 use crate::error::Result;
 use crate::format::entry::Entry;
 use crate::format::ops::Ops;
@@ -14,8 +15,9 @@ impl Keyspace<Uid64> {
     /// Stores `value` under a new ID, and returns that.
     ///
     /// No ID is handed out twice in the life of a database, whatever happens to the process or the
-    /// clock, and one that [`Self::put`] has occupied is skipped. IDs are assigned at commit, so
-    /// under one business ID they become visible in ascending order.
+    /// clock, and one that [`Self::put`] has occupied is skipped. IDs are assigned at commit, and
+    /// become visible in ascending order. To use the ID in the same commit, see
+    /// [`Batch::append_with`](crate::Batch::append_with).
     ///
     /// ```
     /// use firndb::{Keyspace, Uid64};
@@ -31,40 +33,54 @@ impl Keyspace<Uid64> {
     /// ```
     #[inline]
     pub fn append(&self, value: impl AsRef<[u8]>) -> Result<Uid64> {
-        self.mint_for(Some(value.as_ref()))
-    }
-
-    /// Stores each of `values` under a new ID, in one commit, and returns the IDs.
-    pub fn append_many(&self, values: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Uid64>> {
-        let (space, mut ops) = (self.binding.space.id, Ops::default());
-        values
-            .into_iter()
-            .try_for_each(|value| ops.write(space, &[0; 8], Entry::put(value.as_ref())))?;
-        let mut ids = vec![Uid64::MIN; ops.footprint.count];
-        if !ids.is_empty() {
-            self.engine()
-                .commit_with_ids(&mut ops, (space, self.business), |at, id| ids[at] = id)?;
-        }
-        Ok(ids)
-    }
-
-    /// A new ID with nothing stored under it, to put in a batch beside its index entries. It is as
-    /// unique as those of [`Self::append`], but may become visible after larger ones.
-    pub fn mint(&self) -> Result<Uid64> {
-        self.mint_for(None)
-    }
-
-    #[inline]
-    fn mint_for(&self, value: Option<&[u8]>) -> Result<Uid64> {
-        let (space, mut minted) = (self.binding.space.id, Uid64::MIN);
+        let mut minted = Uid64::MIN;
         Ops::with_scratch(|ops| {
-            value.map_or(Ok(()), |value| ops.write(space, &[0; 8], Entry::put(value)))?;
-            self.engine().commit_with_ids(ops, (space, self.business), |_, id| minted = id)
+            ops.write(self.binding.space.id, &[0; 8], Entry::put(value.as_ref()))?;
+            self.commit_under_new_ids(ops, std::slice::from_mut(&mut minted))
         })?;
         Ok(minted)
     }
 
+    /// Stores each of `values` under a new ID, in one commit, and returns the IDs.
+    pub fn append_many(&self, values: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Uid64>> {
+        let mut ops = Ops::default();
+        for value in values {
+            ops.write(self.binding.space.id, &[0; 8], Entry::put(value.as_ref()))?;
+        }
+        let mut ids = vec![Uid64::MIN; ops.footprint.count];
+        if !ids.is_empty() {
+            self.commit_under_new_ids(&mut ops, &mut ids)?;
+        }
+        Ok(ids)
+    }
+
+    /// Gives each write a new ID as its key, and notes that in `ids`.
+    #[inline]
+    fn commit_under_new_ids(&self, ops: &mut Ops, ids: &mut [Uid64]) -> Result<()> {
+        let count = ids.len();
+        let fill = |minter: &mut Minter<'_>, ops: &mut Ops| {
+            let mut ids = ids.iter_mut();
+            ops.patch_writes(|key, _| {
+                let id = ids.next().expect("there is one for each write");
+                *id = self.mint(minter)?;
+                key.copy_from_slice(&u64::from(*id).to_be_bytes());
+                Ok(())
+            })
+        };
+        let engine = self.engine();
+        engine.commit_appends(ops, engine.config().durability, count, fill, |_, _| Ok(()))
+    }
+
+    #[inline]
+    pub(crate) fn mint(&self, minter: &mut Minter<'_>) -> Result<Uid64> {
+        minter.mint(&self.binding.space, self.business)
+    }
+
     /// A handle on the same keyspace whose new IDs carry `business`, rather than 0.
+    ///
+    /// The business ID outranks the sequence within a millisecond. So for IDs to ascend, an append
+    /// under a lower one than the keyspace's last takes the next millisecond, and a keyspace can
+    /// make about a thousand such changes a second. Give busy businesses a keyspace each.
     #[must_use]
     pub fn with_business(&self, business: BusinessId) -> Self {
         Self { business, ..self.clone() }

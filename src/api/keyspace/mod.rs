@@ -1,6 +1,7 @@
 //! The handle on one keyspace, and its everyday calls.
 
 mod bulk;
+mod compact;
 mod define;
 mod expiry;
 mod ids;
@@ -63,9 +64,10 @@ impl<K> Keyspace<K> {
     #[inline]
     fn read<R>(&self, key: &[u8], with: impl FnOnce(Found<'_>) -> Result<R>) -> Result<Option<R>> {
         let engine = self.engine();
-        let (seq, view) = engine.published.load();
-        engine.check_open()?;
-        let found = view.stack(self.binding.space.id, seq)?.get_live(key, || engine.clock.now())?;
+        let (seq, view) = engine.published().load();
+        engine.health().check_open()?;
+        let found =
+            view.stack(self.binding.space.id, seq)?.get_live(key, || engine.clock().now())?;
         found.map(with).transpose()
     }
 
@@ -74,7 +76,7 @@ impl<K> Keyspace<K> {
     fn commit(&self, fill: impl FnOnce(&mut Ops, KeyspaceId) -> Result<()>) -> Result<()> {
         Ops::with_scratch(|ops| {
             fill(ops, self.binding.space.id)?;
-            self.engine().commit_as_is(ops, self.engine().config.durability)
+            self.engine().commit(ops, self.engine().config().durability)
         })
     }
 

@@ -7,11 +7,12 @@ use bytes::Bytes;
 use super::Keyspace;
 use crate::api::iter::{Iter, Walk};
 use crate::api::moment::Moment;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::entry::Entry;
-use crate::key::order::{Direction, KeyRange, successor};
+use crate::key::order::{Direction, KeyRange, head, successor};
 use crate::key::{AsKey, KeyType};
 use crate::read::Scan;
+use crate::uid::Uid64;
 
 impl<K: KeyType> Keyspace<K> {
     /// The entry with the smallest key. Deleted entries before it do not slow this down.
@@ -51,11 +52,16 @@ impl<K: KeyType> Keyspace<K> {
 
     /// The first entry, waiting up to `timeout` for there to be one. It is not removed.
     pub fn wait_first(&self, timeout: Duration) -> Result<Option<(K::Owned, Bytes)>> {
-        self.wait_in(KeyRange::all(), timeout)
+        self.wait_past(None, timeout)
     }
 
     /// The first entry after `key`, waiting up to `timeout` for there to be one. Closing the
     /// database, or a failure that stops its writes, ends the wait with an error.
+    ///
+    /// A follower that passes the last key that it saw misses no appended entry. If one after `key`
+    /// has passed the keyspace's retention, the error is [`ErrorKind::Gone`]. [`Uid64::MIN`] starts
+    /// from the oldest entry that is left. A read-only database gets no new entries, so there the
+    /// error is [`ErrorKind::ReadOnly`] in place of a wait.
     ///
     /// ```
     /// # use firndb::{Keyspace, Uid64};
@@ -76,24 +82,64 @@ impl<K: KeyType> Keyspace<K> {
         key: impl AsKey<K>,
         timeout: Duration,
     ) -> Result<Option<(K::Owned, Bytes)>> {
-        self.wait_in(KeyRange { start: key.with_encoded(successor), ..KeyRange::all() }, timeout)
+        key.with_encoded(|key| self.wait_past(Some(key), timeout))
     }
 
-    fn wait_in(&self, range: KeyRange, timeout: Duration) -> Result<Option<(K::Owned, Bytes)>> {
-        let (engine, deadline) = (self.engine(), Instant::now().checked_add(timeout));
+    fn wait_past(
+        &self,
+        key: Option<&[u8]>,
+        timeout: Duration,
+    ) -> Result<Option<(K::Owned, Bytes)>> {
+        let engine = self.engine();
+        let deadline = Instant::now().checked_add(timeout);
+        let range = KeyRange { start: key.map_or(Bytes::new(), successor), ..KeyRange::all() };
         loop {
             let moment = Moment::latest(engine);
             let seen = moment.seq;
+            key.map_or(Ok(()), |key| self.check_not_behind(&moment, key))?;
             let first =
                 Iter::<K>::new(Walk::new(self.binding.clone(), moment, range.clone())).next();
             if first.is_some() {
                 return first.transpose();
             }
-            engine.check_healthy()?;
-            let is_over = || engine.check_open().and(engine.check_healthy()).is_err();
-            if !engine.published.await_commit(seen, deadline, is_over) {
+            if engine.config().read_only {
+                let why = "a read-only database gets no new entries to wait for: open it again";
+                return Err(Error::new(ErrorKind::ReadOnly, why));
+            }
+            engine.health().check_sound()?;
+            let is_over = || engine.health().check_writable().is_err();
+            if !engine.published().await_commit(seen, deadline, is_over) {
                 return Ok(None);
             }
         }
+    }
+
+    /// An error if the retention hides an entry after `key`, or has deleted one.
+    fn check_not_behind(&self, moment: &Moment, key: &[u8]) -> Result<()> {
+        let stack = moment.stack(&self.binding)?;
+        let position = Uid64::from(head(key));
+        if position == Uid64::MIN {
+            return Ok(());
+        }
+        let has_hidden_one = || -> Result<bool> {
+            let Some(floor) =
+                stack.space.info.floor(|| moment.now).filter(|floor| key < &floor[..])
+            else {
+                return Ok(false);
+            };
+            let hidden = KeyRange { start: successor(key), end: floor.to_vec().into() };
+            let mut scan = Scan::new(stack, &hidden, moment.now);
+            scan.keys_only = true;
+            scan.step(Direction::Forward).map(|()| scan.key().is_some())
+        };
+        if moment.view.version.expired_through(stack.space.id) > Some(position) || has_hidden_one()?
+        {
+            let name = self.name();
+            let why = format!(
+                "entries of keyspace {name:?} after {position} have passed their retention"
+            );
+            return Err(Error::new(ErrorKind::Gone, why));
+        }
+        Ok(())
     }
 }

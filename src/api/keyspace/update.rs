@@ -16,8 +16,8 @@ impl<K: KeyType> Keyspace<K> {
         mut decide: impl FnMut(Stack<'_>, Timestamp, &mut Ops) -> Result<T>,
     ) -> Result<T> {
         let (engine, space) = (self.engine(), self.binding.space.id);
-        engine.update(space, engine.config.durability, |stack, ops| {
-            decide(stack, engine.clock.now(), ops)
+        engine.update(space, engine.config().durability, |stack, ops| {
+            decide(stack, engine.clock().now(), ops)
         })
     }
 

@@ -16,8 +16,6 @@ use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use contents::Contents;
 pub use contents::PAGE;
 use dir::OpenDir;
@@ -26,6 +24,7 @@ use image::{Inode, Node};
 
 use crate::Options;
 use crate::env::fs::{Descriptors, Dir, FileSystem};
+use crate::env::lock::Mutex;
 
 /// Low enough that cached descriptors are given up in ordinary runs.
 const DESCRIPTOR_LIMIT: usize = 64;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use crate::engine::recovery;
+use crate::engine::open;
 use crate::env::clock::Timestamp;
 use crate::env::fs::Name;
 use crate::format::encoding::{CHECKSUM_LEN, Place};
@@ -61,7 +61,7 @@ fn sealed_ranges(bytes: &[u8], file: FileNumber) -> Vec<Range<usize>> {
 
 fn manifest_of(disk: &Disk) -> Result<(Arc<Store>, Manifest)> {
     let config = disk.mount(sample::options()).config;
-    let store = recovery::new_store(DIR.as_ref(), &config)?;
+    let store = open::new_store(DIR.as_ref(), &config)?;
     Ok((store.clone(), Manifest::read(&store, &config.operators)?))
 }
 

@@ -75,7 +75,7 @@ impl Campaign {
         } else {
             rig.workload.reopen().unwrap();
             // The close is not under test here, and would take as long as the open.
-            rig.workload.db.as_ref().unwrap().engine().begin_closing();
+            rig.workload.db.as_ref().unwrap().engine().health().begin_closing();
         }
     }
 }

@@ -7,9 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use parking_lot::Mutex;
-
 use crate::compaction::Effort;
+use crate::env::lock::Mutex;
 use crate::testing::disk::{Call, Disk, Effect, Fault, Image, PAGE};
 use crate::{
     COUNTER, Db, Durability, ErrorKind, Keyspace, KeyspaceOptions, ManualClock, Options, Result,
@@ -433,15 +432,11 @@ fn the_runs_of_a_dropped_keyspace_do_not_hold_up_writes() {
     let flush = |_| dropped.put("key", "").and_then(|()| site.db.flush());
     (0..24).try_for_each(flush).unwrap();
     dropped.put("key", "").unwrap();
-    site.db.engine().writer.0.lock().grow(
-        &site.db.engine().published,
-        site.db.engine().sizes(),
-        &Default::default(),
-    );
+    site.db.engine().commits().seal_all();
     site.db.engine().flush_for_room().and_then(|()| site.db.drop_keyspace("dropped")).unwrap();
-    assert_eq!(site.db.engine().published.view().version.top_runs(), 24);
+    assert_eq!(site.db.engine().published().view().version.top_runs(), 24);
     site.put(0..1000).unwrap();
-    assert_eq!(site.db.engine().published.view().version.top_runs(), 0);
+    assert_eq!(site.db.engine().published().view().version.top_runs(), 0);
 }
 
 #[test]

@@ -80,9 +80,6 @@ impl Folder {
         }
     }
 
-    /// Does nothing: a child's lock descriptors are closed during the fork itself.
-    pub fn disown_lock(&self) {}
-
     /// Fails if the folder or its manifest has been deleted. It may have been renamed.
     pub fn check_present(&self) -> Result<()> {
         let dir = self.opened()?;

@@ -12,7 +12,7 @@ use loom::thread;
 use super::Published;
 use crate::env::sync::atomic::{AtomicBool, Ordering};
 use crate::format::entry::Entry;
-use crate::format::number::{KeyspaceId, Seq};
+use crate::format::number::{Generation, KeyspaceId, Seq};
 use crate::format::ops::{Code, Footprint, Op};
 use crate::key::hash::KeyHash;
 use crate::key::order::Direction::{self, Backward, Forward};
@@ -148,9 +148,12 @@ fn a_commit_into_a_new_memtable_is_seen_whole_or_not_at_all() {
 fn a_reader_is_never_behind_the_tables_that_it_sees() {
     explore(|| {
         let flush = |published: &Published| {
-            let version = Arc::new(Version { flushed: Seq(1), ..Version::default() });
-            published.change(|view| view.version = version);
-            published.reveal(Seq(1));
+            let version = Arc::new(Version {
+                generation: Generation(1),
+                flushed: Seq(1),
+                ..Version::default()
+            });
+            published.install(version);
         };
         share(flush, |published| {
             let [(first, before), (second, after)] = [published.load(), published.load()];

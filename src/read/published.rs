@@ -15,9 +15,12 @@ use crate::env::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use crate::env::sync::{ArcSwap, Condvar, Mutex, in_total_order};
 use crate::format::number::Seq;
 use crate::read::View;
+use crate::version::Version;
 
 pub(crate) struct Published {
     view: ArcSwap<View>,
+    /// Held while the view is replaced, never by a reader.
+    changing: Mutex<()>,
     visible: Padded<AtomicU64>,
     /// Threads that wait for a commit. While there are none, a commit wakes nobody.
     followers: AtomicUsize,
@@ -28,8 +31,14 @@ pub(crate) struct Published {
 impl Published {
     pub fn new(view: View) -> Self {
         let visible = Padded(AtomicU64::new(view.version.flushed.0));
-        let (followers, waiting, changed) = Default::default();
-        Self { view: ArcSwap::from_pointee(view), visible, followers, waiting, changed }
+        Self {
+            view: ArcSwap::from_pointee(view),
+            changing: Mutex::default(),
+            visible,
+            followers: AtomicUsize::new(0),
+            waiting: Mutex::default(),
+            changed: Condvar::default(),
+        }
     }
 
     #[inline]
@@ -49,14 +58,30 @@ impl Published {
         self.view.load()
     }
 
-    /// Replaces the view with a changed copy, and returns the old one. The caller holds the
-    /// writer's lock.
-    pub fn change(&self, change: impl FnOnce(&mut View)) -> Arc<View> {
+    /// Replaces the view with a changed copy.
+    pub fn change(&self, change: impl FnOnce(&mut View)) {
+        let changing = self.changing.lock();
         let mut view = View::clone(&self.view.load());
         change(&mut view);
         let old = self.view.swap(Arc::new(view));
+        drop(changing);
         self.wake_followers();
-        old
+        // This may unmap and delete files, which is slow.
+        drop(old);
+    }
+
+    /// Shows a version, unless a later one is shown already, in place of the memtables that it holds.
+    pub fn install(&self, version: Arc<Version>) {
+        let flushed = version.flushed;
+        self.change(|view| {
+            if version.generation > view.version.generation {
+                view.version = version;
+                let sealed = view.memtables.iter().skip(1);
+                let unflushed = sealed.take_while(|memtable| memtable.base() >= flushed).count();
+                view.memtables.truncate(1 + unflushed);
+            }
+        });
+        self.reveal(flushed);
     }
 
     /// Makes all operations up to `seq` visible.
@@ -86,12 +111,8 @@ impl Published {
     ) -> bool {
         self.followers.fetch_add(1, SeqCst);
         in_total_order();
-        let mut waiting = self.waiting.lock();
-        let unchanged = |(): &mut ()| self.visible() <= seen && !give_up();
-        match deadline {
-            Some(deadline) => _ = self.changed.wait_while_until(&mut waiting, unchanged, deadline),
-            None => self.changed.wait_while(&mut waiting, unchanged),
-        }
+        let is_unchanged = |(): &mut ()| self.visible() <= seen && !give_up();
+        drop(self.changed.wait_while(self.waiting.lock(), deadline, is_unchanged));
         self.followers.fetch_sub(1, SeqCst);
         deadline.is_none_or(|deadline| Instant::now() < deadline)
     }

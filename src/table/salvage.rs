@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 
+use super::{Table, TableCursor, ValueBuffer};
 use crate::error::{Error, Result};
 use crate::format::entry::{Codec, Entry, Kind};
 use crate::key::order::{Direction::Forward, KeyRange, successor};
-use crate::table::{Table, TableCursor, ValueBuffer};
 
-pub(super) enum Finding<'a> {
+pub(crate) enum Finding<'a> {
     /// Comes before the table's entries.
     DeletedRange(&'a KeyRange),
     /// With its body plain.
@@ -18,7 +18,7 @@ pub(super) enum Finding<'a> {
 }
 
 /// Only an error from `found` ends this early.
-pub(super) fn salvage(
+pub(crate) fn salvage(
     table: &Table,
     mut found: impl FnMut(Finding<'_>) -> Result<()>,
 ) -> Result<()> {

@@ -1,0 +1,384 @@
+//! The state behind the writer's lock: the head of the order of commits.
+//!
+//! The view's first memtable and its catalog are this writer's, and change only under its lock.
+
+mod room;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use room::{Privileges, WriteStall};
+
+use super::{Durability, Receipt};
+use crate::env::alarm::Alarms;
+use crate::env::clock::Timestamp;
+use crate::env::health::Health;
+use crate::env::timekeeper::Timekeeper;
+use crate::error::{Error, Result};
+use crate::format::entry::{Entry, Kind};
+use crate::format::number::{FileNumber, KeyspaceId, Seq};
+use crate::format::operator::Operators;
+use crate::format::ops::{self, Code, Footprint, Ops};
+use crate::memtable::MemtableWriter;
+use crate::read::{Horizon, Published, View};
+use crate::table::Store;
+use crate::version::Version;
+use crate::version::catalog::Catalog;
+use crate::wal::{Log, LogFile, Logs, RetiredLog};
+
+/// A key that ends in this many merge operands gets them folded, so that reading it stays cheap.
+const OPERANDS_PER_FOLD: u32 = 32;
+
+/// All that the write path is given.
+pub(crate) struct Context {
+    pub store: Arc<Store>,
+    pub health: Arc<Health>,
+    pub clock: Arc<Timekeeper>,
+    pub published: Arc<Published>,
+    pub alarms: Arc<Alarms>,
+    pub operators: Operators,
+    /// That of the database's own commits, unless they choose another.
+    pub durability: Durability,
+    /// Whether there is background work for commits to slow down for.
+    pub is_paced: bool,
+}
+
+/// The database after one commit, and how far it may be purged.
+pub(crate) struct Cut {
+    pub seq: Seq,
+    pub view: View,
+    pub horizon: Horizon,
+}
+
+/// The work of one flush.
+pub(crate) struct Sealed {
+    /// It has only the sealed memtables.
+    pub cut: Cut,
+    pub logs: Vec<FileNumber>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Status {
+    pub last: Seq,
+    /// Commits wait for a flush: the logs cannot be built on, after a crash or a failed append.
+    pub recovering: bool,
+    /// The length of the logs that hold records.
+    pub log_bytes: u64,
+    /// The spare log and its length.
+    pub spare_log: Option<(FileNumber, u64)>,
+    pub wants_spare_log: bool,
+    /// Bytes of commits, since the open.
+    pub logged: u64,
+    pub unsynced_mark_since: Option<Instant>,
+}
+
+pub(super) struct Writer {
+    /// The last operation in the log and the memtable. It may not be visible yet.
+    last: Seq,
+    /// The last operation of a synced commit. Until that is durable, nothing later may be seen.
+    last_synced: Seq,
+    memtable: MemtableWriter,
+    catalog: Arc<Catalog>,
+    /// Where the sealed memtables end, if a flush is owed.
+    boundary: Option<Boundary>,
+    logs: Logs,
+    /// A bulk load is taking its place in the order.
+    paused: bool,
+    recovering: bool,
+    /// Commits of the past are being applied again, so operands of any age may be yet to come.
+    replaying: bool,
+    /// The most runs in any keyspace's top level.
+    top_runs: usize,
+    /// Log bytes in all, and when back-pressure was last considered.
+    logged: u64,
+    paced_at: u64,
+}
+
+struct Boundary {
+    seq: Seq,
+    catalog: Arc<Catalog>,
+}
+
+impl Writer {
+    pub fn new(context: &Context, version: &Version, catalog: Arc<Catalog>) -> Self {
+        let memtable = MemtableWriter::empty();
+        context.published.change(|view| view.memtables = vec![memtable.memtable.clone()]);
+        Self {
+            last: version.flushed,
+            last_synced: version.flushed,
+            memtable,
+            catalog,
+            boundary: None,
+            logs: Logs::default(),
+            paused: false,
+            recovering: false,
+            replaying: true,
+            top_runs: version.top_runs(),
+            logged: 0,
+            paced_at: 0,
+        }
+    }
+
+    #[inline]
+    pub fn last(&self) -> Seq {
+        self.last
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    pub fn status(&self) -> Status {
+        Status {
+            last: self.last,
+            recovering: self.recovering,
+            log_bytes: self.logs.len(),
+            spare_log: self.logs.spare().map(|log| (log.file.number, log.len)),
+            wants_spare_log: self.logs.wants_spare() && self.paced_at > 0,
+            logged: self.logged,
+            unsynced_mark_since: self.logs.unsynced_mark_since(),
+        }
+    }
+
+    /// Logs and applies `ops`, for which room has been made.
+    #[inline]
+    pub fn commit(
+        &mut self,
+        context: &Context,
+        ops: &mut Ops,
+        durability: Durability,
+        durable: Seq,
+    ) -> Result<Receipt> {
+        let mut to_fold = BTreeSet::new();
+        let mut delay = Duration::ZERO;
+        if !ops.is_empty() {
+            self.admit(context, ops)?;
+            self.log(context, ops, durability, durable)?;
+            self.apply(context, ops.encoded(), |space, key| {
+                to_fold.insert((space, key.to_vec()));
+            });
+            if durability == Durability::Synced {
+                self.last_synced = self.last;
+            }
+            delay = self.back_pressure(context);
+        }
+        let awaited = if durability == Durability::Synced { self.last } else { self.last_synced };
+        Ok(Receipt { last: self.last, awaited, delay, to_fold })
+    }
+
+    /// Checks `ops` against the keyspaces as they are now, and gives their operands the time.
+    #[inline]
+    fn admit(&self, context: &Context, ops: &mut Ops) -> Result<()> {
+        for op in ops::decode(ops.encoded()).filter(|op| op.code != Code::Define) {
+            let space = self.catalog.require(op.space)?;
+            if ops.has_new_operands && op.is_operand() {
+                space.operator()?;
+            }
+            if op.code == Code::Write
+                && space.gaps.exist()
+                && Entry::decode(op.body).kind != Kind::Delete
+            {
+                space.gaps.fill(op.key);
+            }
+        }
+        if !ops.has_new_operands {
+            return Ok(());
+        }
+        let now = context.clock.now();
+        ops.patch_writes(|_, payload| {
+            if Entry::decode(payload).kind == Kind::Operand {
+                Entry::restamp(payload, now);
+            }
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn log(
+        &mut self,
+        context: &Context,
+        ops: &mut Ops,
+        durability: Durability,
+        durable: Seq,
+    ) -> Result<()> {
+        let seqs = (self.last.plus(1), durable);
+        let log = self.logs.current().expect("room was made");
+        let appended =
+            log.append(&context.store.folder, ops, seqs, durability == Durability::Synced);
+        self.logged += ops.record().len() as u64;
+        appended.map_err(|error| self.abandon_logs(context, error))
+    }
+
+    /// A record whose write failed may be intact all the same, and a replay would take it for the
+    /// next commit, which has the same number. So no commit follows until the log is gone.
+    #[cold]
+    fn abandon_logs(&mut self, context: &Context, error: Error) -> Error {
+        self.recovering = true;
+        self.seal_all(context);
+        context.health.fail_unless_full(error)
+    }
+
+    /// Applies a commit that is in the log and has room in the memtable. Keys whose operands are
+    /// due to be folded go to `to_fold`.
+    #[inline]
+    pub fn apply(
+        &mut self,
+        context: &Context,
+        encoded: &[u8],
+        mut to_fold: impl FnMut(KeyspaceId, &[u8]),
+    ) {
+        let mut catalog_changed = false;
+        for op in ops::decode(encoded) {
+            self.last = self.last.plus(1);
+            let operands = self.memtable.apply(op, self.last);
+            if operands > 0 && operands.is_multiple_of(OPERANDS_PER_FOLD) {
+                to_fold(op.space, op.key);
+            }
+            match op.code {
+                Code::Write | Code::DeleteRange => continue,
+                Code::Define => {
+                    let info = op.info().expect("validated");
+                    Arc::make_mut(&mut self.catalog).define(op.space, info, &context.operators);
+                }
+                Code::Drop => Arc::make_mut(&mut self.catalog).remove(op.space),
+            }
+            catalog_changed = true;
+        }
+        if catalog_changed {
+            context.published.change(|view| view.catalog = self.catalog.clone());
+        }
+    }
+
+    /// The last operation that a sync of the returned files makes durable.
+    pub fn begin_sync(&mut self, durable: Seq) -> (Seq, Vec<LogFile>) {
+        (self.last, self.logs.begin_sync(durable))
+    }
+
+    pub fn mark_synced(&mut self, context: &Context, durable: Seq) {
+        // The commits are durable all the same, and the next record takes the mark's place.
+        if let Err(error) = self.logs.mark(&context.store.folder, durable) {
+            log::warn!("a sync went unrecorded: {error}");
+        }
+    }
+
+    pub fn log_files(&self) -> Vec<LogFile> {
+        self.logs.files().chain(self.logs.spare()).map(|log| log.file.clone()).collect()
+    }
+
+    pub fn log_to_outgrow(&self, bytes: usize) -> Option<u64> {
+        // A bulk load has no record. To a reader of a manifest from before it, a log that went on
+        // after it would seem to have lost a commit.
+        let is_needed = !self.paused && self.logs.spare().is_none_or(|log| !log.has_room(bytes));
+        is_needed.then(|| self.logs.current_len())
+    }
+
+    pub fn add_spare_log(&mut self, log: Log) {
+        debug_assert!(!self.paused, "a bulk load waits for a log that is being made");
+        self.logs.set_spare(log);
+    }
+
+    /// The lock keeps out any operand that is older than the horizon.
+    pub fn cut(&self, context: &Context) -> Cut {
+        let view = View::clone(&context.published.view());
+        let vouched = context.clock.reading().vouched;
+        let to_come = if self.replaying { Timestamp(0) } else { vouched };
+        Cut { seq: self.last, horizon: Horizon::new(vouched, to_come, &view.memtables), view }
+    }
+
+    pub fn sealed(&self, context: &Context) -> Option<Sealed> {
+        let boundary = self.boundary.as_ref()?;
+        let mut cut = Cut { seq: boundary.seq, ..self.cut(context) };
+        cut.view.memtables.remove(0);
+        cut.view.catalog = boundary.catalog.clone();
+        Some(Sealed { cut, logs: self.logs.ending_by(boundary.seq) })
+    }
+
+    /// Takes note of the view's tables, and gives up the logs that they have made obsolete.
+    pub fn catch_up_with_tables(
+        &mut self,
+        context: &Context,
+        obsolete_logs: &[FileNumber],
+    ) -> Vec<RetiredLog> {
+        let view = context.published.view();
+        let flushed = view.version.flushed;
+        self.top_runs = view.version.top_runs();
+        self.last = self.last.max(flushed);
+        let logs = self.logs.take(obsolete_logs);
+        self.recovering &= self.logs.retired_count() > 0;
+        if self.logs.ending_by(flushed).is_empty() {
+            self.boundary.take_if(|boundary| boundary.seq <= flushed);
+        }
+        logs
+    }
+
+    pub fn pause(&mut self, context: &Context, space: KeyspaceId) -> Result<Seq> {
+        self.catalog.require(space)?.gaps.clear();
+        self.paused = true;
+        self.seal_all(context);
+        Ok(self.last.plus(1))
+    }
+
+    pub fn resume(&mut self) {
+        self.paused = false;
+    }
+
+    /// Returns the last operation.
+    pub fn finish_replay(&mut self, context: &Context, logs: Logs, clean: bool) -> Seq {
+        self.replaying = false;
+        self.logs = logs;
+        if !clean {
+            self.recovering = true;
+            self.seal_all(context);
+        }
+        self.last
+    }
+
+    pub fn expect_old_operands(&mut self) {
+        self.replaying = true;
+    }
+
+    pub fn close(&mut self, context: &Context) {
+        context.published.change(|view| *view = View::default());
+        self.memtable = MemtableWriter::empty();
+        self.logs = Logs::default();
+    }
+
+    /// Seals the memtable, and starts one with room for `needed`.
+    fn grow(&mut self, context: &Context, needed: &Footprint) {
+        let len = self.next_memtable_len(context);
+        self.replace_memtable(
+            context,
+            MemtableWriter::new(len, Some(&self.memtable), needed, self.last),
+        );
+    }
+
+    /// The size of the next memtable. Sizes ramp up, so that a small database stays small.
+    fn next_memtable_len(&self, context: &Context) -> usize {
+        (8 * self.memtable.used_bytes()).max(32 << 10).min(context.store.sizes.memtable)
+    }
+
+    /// Leaves everything, logs included, to the next flush.
+    pub fn seal_all(&mut self, context: &Context) {
+        self.logs.retire_all();
+        self.replace_memtable(context, MemtableWriter::empty());
+        if self.logs.retired_count() > 0 {
+            self.mark_boundary();
+        }
+    }
+
+    fn replace_memtable(&mut self, context: &Context, next: MemtableWriter) {
+        let sealed = std::mem::replace(&mut self.memtable, next);
+        context.published.change(|view| {
+            let replaced = ..usize::from(sealed.is_empty());
+            view.memtables.splice(replaced, [self.memtable.memtable.clone()]);
+        });
+        if !sealed.is_empty() {
+            self.mark_boundary();
+        }
+    }
+
+    fn mark_boundary(&mut self) {
+        self.boundary = Some(Boundary { seq: self.last, catalog: self.catalog.clone() });
+    }
+}

@@ -1,0 +1,109 @@
+//! What becomes of a damaged table. Nothing that might still be wanted is given up.
+//!
+//! It goes into quarantine, where it answers reads as before and holds up no compaction. Once newer
+//! tables have replaced or deleted every key that it has lost, it is written anew without them.
+//! Then the sound tables of the quarantine are lifted back into the bottom level.
+
+use std::sync::Arc;
+
+use super::Output;
+use super::job::{Action, Job, Site};
+use crate::error::{Error, Result};
+use crate::format::entry::Kind;
+use crate::format::number::Level;
+use crate::key::hash::{KeyDigest, KeyHash};
+use crate::key::order::{Direction, KeyRange};
+use crate::read::{Merger, Stack};
+use crate::table::{Draft, Finding, Table, salvage};
+use crate::version::{Run, beneath, overlapping, tables};
+
+/// `has_news` says that the keyspace has changed since its quarantine was last looked at.
+pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Option<Job> {
+    let job_in = |(at, run): (usize, &Arc<Run>)| {
+        let is_set_aside = run.level > Level::BOTTOM;
+        let mut damaged = run.tables.iter().filter(|table| table.is_damaged());
+        damaged.find_map(|table| {
+            let newer = Stack::of_runs(site.space, &site.runs[..at]);
+            if (has_news || !is_set_aside) && is_superseded(table, newer).unwrap_or(false) {
+                return Some(Job::on(run, table, Action::Mend));
+            }
+            (!is_set_aside).then(|| Job::on(run, table, Action::Quarantine))
+        })
+    };
+    let job = site.runs.iter().enumerate().find_map(job_in).or_else(|| lift(site.runs))?;
+    Some(Job { urgency: 1.0, ..job })
+}
+
+/// The damage that keeps some tables of `range` in quarantine.
+pub(crate) fn damage_over(runs: &[Arc<Run>], range: &KeyRange) -> Option<Error> {
+    let quarantine = beneath(runs, Level::BOTTOM);
+    overlapping(quarantine, range).next()?;
+    let damaged = overlapping(quarantine, range).chain(tables(quarantine));
+    damaged.filter(|table| table.is_damaged()).find_map(|table| table.survey().first_error())
+}
+
+/// Whether no read can rest on what `table` has lost.
+fn is_superseded(table: &Table, newer: Stack<'_>) -> Result<bool> {
+    let survey = table.survey();
+    let deleted = newer.deleted_ranges()?;
+    if survey.lost.iter().all(|(lost, _)| deleted.iter().any(|range| range.covers(lost))) {
+        return Ok(true);
+    }
+    let Some(lost_keys) = survey.lost_keys else { return Ok(false) };
+    let most = KeyDigest::MAX_CANDIDATES.max(survey.lost_entries as usize);
+    let mut merger = Merger::new(&newer);
+    let mut candidates = Vec::new();
+    for (lost, _) in &survey.lost {
+        merger.seek(&lost.start, Direction::Forward)?;
+        while let Some(key) = merger.key().filter(|key| lost.contains(key)) {
+            if table.may_hold(key) {
+                candidates.push(KeyHash::of(key));
+            }
+            if candidates.len() > most {
+                return Ok(false);
+            }
+            merger.advance()?;
+        }
+    }
+    Ok(lost_keys.is_among(&candidates))
+}
+
+/// Writes what is intact in a table whose losses are superseded.
+pub(super) fn mend(site: Site<'_>, table: &Arc<Table>, older: &[Arc<Run>]) -> Result<Vec<Draft>> {
+    let survey = table.survey();
+    let ranges = table.meta().map_or(Vec::new(), |meta| meta.ranges.to_vec());
+    let has_its_ranges = ranges.len() as u64 == table.summary.range_tombstones;
+    let output = Output::new(site.store, site.space, table.summary.seq, None);
+    let mut output = output.over(older, ranges.into_iter(), Vec::new());
+    let mut cause = None;
+    salvage(table, |finding| match finding {
+        Finding::DeletedRange(_) if has_its_ranges => Ok(()),
+        Finding::DeletedRange(_) => Err(table.file.corrupt(0, "two reads of its end differ")),
+        Finding::Entry(key, entry) if entry.kind == Kind::Delete => output.add_tombstone(key),
+        Finding::Entry(key, entry) => output.builder_for(key)?.add(key, entry),
+        Finding::Damage(error) => {
+            cause = Some(error);
+            Ok(())
+        }
+        Finding::Lost(range) if survey.lost.iter().any(|(known, _)| known.covers(&range)) => Ok(()),
+        Finding::Lost(_) => {
+            table.forget_survey();
+            Err(cause.take().expect("a loss follows its cause"))
+        }
+    })?;
+    output.finish()
+}
+
+/// Merges into the bottom level a sound table that has no other of the quarantine over it.
+fn lift(runs: &[Arc<Run>]) -> Option<Job> {
+    let quarantine = beneath(runs, Level::BOTTOM);
+    let bottom = runs.iter().find(|run| run.level == Level::BOTTOM);
+    quarantine.iter().enumerate().find_map(|(at, run)| {
+        let is_on_top =
+            |table: &Table| overlapping(&quarantine[..at], table.span()).next().is_none();
+        let table = run.tables.iter().find(|table| !table.is_damaged() && is_on_top(table))?;
+        let newer = bottom.and_then(|run| run.part(run.overlapping(table.span())));
+        let inputs = newer.into_iter().chain(run.part(std::slice::from_ref(table)));
+        Some(Job::new(inputs.collect(), Action::Merge(Level::BOTTOM)))
+    })
+}

@@ -1,0 +1,200 @@
+//! The compaction that a user asks for: a series of bounded jobs, after which no file holds anything
+//! of a range that was dead when they began.
+//!
+//! Other compactions run in between. They only move data down, so one pass over the levels from the
+//! top finds all of it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::job::{Action, Changes, Job, Site};
+use super::pick::{blob_usage, empty_top, next_overlapped, push_down};
+use crate::error::Result;
+use crate::format::number::{FileNumber, Level};
+use crate::key::order::KeyRange;
+use crate::table::{Table, may_hold_garbage};
+use crate::version::{Run, beneath, overlapping, tables, top_runs};
+
+#[derive(Clone)]
+pub(crate) struct Sweep {
+    /// What was asked for, if anything. Tables of format 1 are rewritten in any case, since their
+    /// symbols may have been learnt from any keyspace.
+    asked: Option<KeyRange>,
+    /// The same, widened so that no key that is being erased becomes the edge of a table.
+    range: KeyRange,
+    /// Tables from this number on were written after the sweep began.
+    began: FileNumber,
+    phase: Phase,
+}
+
+#[derive(Clone)]
+enum Phase {
+    EmptyTop,
+    /// The tables of `level` that end after `from` are yet to move down.
+    Push {
+        level: Level,
+        from: Bytes,
+    },
+    /// Rewrites the tables that hold something dead without a newer entry saying so.
+    Purge,
+    /// Moves the live values out of these blob files.
+    Relocate(Vec<FileNumber>),
+}
+
+impl Sweep {
+    /// No flush or compaction from before `began` may still be running.
+    pub fn new(runs: &[Arc<Run>], asked: Option<KeyRange>, began: FileNumber) -> Self {
+        let nothing = KeyRange { start: Bytes::new(), end: Bytes::new() };
+        let range = asked.as_ref().map_or(nothing, |asked| widen(asked, runs));
+        Self { asked, range, began, phase: Phase::EmptyTop }
+    }
+
+    /// The next job, which is taken to succeed.
+    pub fn next(&mut self, site: Site<'_>) -> Result<Option<Job>> {
+        let live = &site.runs[..site.runs.len() - beneath(site.runs, Level::BOTTOM).len()];
+        loop {
+            let job = match self.phase.clone() {
+                Phase::EmptyTop => {
+                    self.phase = self.push_phase(Level(1));
+                    let is_wanted =
+                        |table: &Arc<Table>| self.holds(table) || has_foreign_symbols(table);
+                    tables(top_runs(live))
+                        .any(is_wanted)
+                        .then(|| empty_top(live, &site.policy))
+                        .flatten()
+                }
+                Phase::Push { level, from } => self.push(site, live, level, from),
+                Phase::Purge => {
+                    let job =
+                        find_table(live, Changes::default(), |table| self.is_stale(site, table));
+                    if job.is_none() {
+                        self.phase = Phase::Relocate(self.blobs_with_garbage(site.runs)?);
+                    }
+                    job
+                }
+                Phase::Relocate(relocate) => {
+                    let uses_one = |table: &Table| {
+                        table
+                            .summary
+                            .blobs
+                            .iter()
+                            .any(|it| relocate.binary_search(&it.number).is_ok())
+                    };
+                    let changes = Changes { relocate: relocate.clone(), ..Changes::default() };
+                    return Ok(find_table(live, changes, uses_one));
+                }
+            };
+            if job.is_some() {
+                return Ok(job);
+            }
+        }
+    }
+
+    fn holds(&self, table: &Table) -> bool {
+        table.span().overlaps(&self.range)
+    }
+
+    fn push_phase(&self, level: Level) -> Phase {
+        match level < Level::BOTTOM {
+            true => Phase::Push { level, from: self.range.start.clone() },
+            false => Phase::Purge,
+        }
+    }
+
+    /// Moves the level's next table down, or first cuts it into pieces that are cheap to move.
+    fn push(
+        &mut self,
+        site: Site<'_>,
+        live: &[Arc<Run>],
+        level: Level,
+        from: Bytes,
+    ) -> Option<Job> {
+        let rest = KeyRange { start: from, end: self.range.end.clone() };
+        let run = live.iter().find(|run| run.level == level && !rest.is_empty());
+        let Some((run, table)) = run.and_then(|run| Some((run, run.overlapping(&rest).first()?)))
+        else {
+            self.phase = self.push_phase(Level(level.0 + 1));
+            return None;
+        };
+        let split_keys = self.split_keys(table, next_overlapped(live, table), site.policy.step_len);
+        if !split_keys.is_empty() {
+            return Some(Job::on(
+                run,
+                table,
+                Action::Rewrite(Changes { split_keys, ..Changes::default() }),
+            ));
+        }
+        self.phase = Phase::Push { level, from: table.span().end.clone() };
+        push_down(live, table)
+    }
+
+    /// The edges of the range within `table`, and keys between which `step_len` bytes lie under it.
+    fn split_keys(&self, table: &Table, under: Option<&Arc<Run>>, step_len: u64) -> Vec<Bytes> {
+        let span = table.span();
+        let mut keys = vec![self.range.start.clone()];
+        let mut bytes = 0;
+        for older in under.map_or(&[][..], |run| run.overlapping(&span.intersection(&self.range))) {
+            if bytes >= step_len {
+                keys.push(older.span().start.clone());
+                bytes = 0;
+            }
+            bytes += older.file.len;
+        }
+        keys.push(self.range.end.clone());
+        keys.retain(|key| span.start < key && *key < span.end);
+        keys
+    }
+
+    fn is_stale(&self, site: Site<'_>, table: &Table) -> bool {
+        let summary = &table.summary;
+        if has_foreign_symbols(table) {
+            return true;
+        }
+        if table.id().1 != Level::BOTTOM || !self.holds(table) {
+            return false;
+        }
+        let Some(census) = summary.census else { return true };
+        let quarantine = beneath(site.runs, Level::BOTTOM);
+        let has_idle_tombstones =
+            summary.shadow > 0 && overlapping(quarantine, table.span()).next().is_none();
+        let has_expired = census.first_expiry.is_some_and(|time| time <= site.policy.horizon)
+            || site.policy.floor.is_some_and(|floor| summary.span.start < floor[..]);
+        // A process that lacked the merge operator, such as the tool, may have written it.
+        let may_fold = census.has_unmerged && site.space.can_fold();
+        has_idle_tombstones || table.id().0 < self.began && (has_expired || may_fold)
+    }
+
+    /// Sorted.
+    fn blobs_with_garbage(&self, runs: &[Arc<Run>]) -> Result<Vec<FileNumber>> {
+        let Some(asked) = &self.asked else { return Ok(Vec::new()) };
+        let mut found = Vec::new();
+        for (number, (file, used)) in blob_usage(runs) {
+            if may_hold_garbage(file, used, asked)? {
+                found.push(number);
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Out to the starts of the bottom level's tables on either side, which are keys that stay.
+fn widen(asked: &KeyRange, runs: &[Arc<Run>]) -> KeyRange {
+    let bottom = runs.iter().filter(|run| run.level == Level::BOTTOM).flat_map(|run| &run.tables);
+    let starts = bottom.map(|table| &table.span().start);
+    let all = KeyRange::all();
+    KeyRange {
+        start: starts.clone().rfind(|start| **start < asked.start).unwrap_or(&all.start).clone(),
+        end: starts.clone().find(|start| **start > asked.end).unwrap_or(&all.end).clone(),
+    }
+}
+
+fn has_foreign_symbols(table: &Table) -> bool {
+    table.summary.census.is_none() && !table.meta().is_ok_and(|meta| meta.symbols.is_none())
+}
+
+fn find_table(runs: &[Arc<Run>], changes: Changes, wanted: impl Fn(&Table) -> bool) -> Option<Job> {
+    let (run, table) =
+        runs.iter().find_map(|run| Some((run, run.tables.iter().find(|table| wanted(table))?)))?;
+    Some(Job::on(run, table, Action::Rewrite(changes)))
+}

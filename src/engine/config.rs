@@ -1,0 +1,38 @@
+//! The choices that an open is made with.
+
+use std::sync::Arc;
+
+use crate::commit::Durability;
+use crate::env::clock::{Clock, SystemClock};
+use crate::env::fs::{FileSystem, OsFileSystem};
+use crate::format::operator::Operators;
+
+#[derive(Clone)]
+pub(crate) struct Config {
+    pub durability: Durability,
+    pub memory_limit: usize,
+    pub read_only: bool,
+    pub create: bool,
+    pub map: bool,
+    pub operators: Operators,
+    pub clock: Arc<dyn Clock>,
+    pub fs: Arc<dyn FileSystem>,
+    /// Without threads, a run is repeatable: work is done only by the calls that need it.
+    pub threads: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            durability: Durability::default(),
+            memory_limit: 256 << 20,
+            read_only: false,
+            create: true,
+            map: true,
+            operators: Operators::default(),
+            clock: Arc::new(SystemClock),
+            fs: Arc::new(OsFileSystem),
+            threads: true,
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Runs flushes, one at a time. A bulk load's tables join the database by way of one.
+
+use super::{LogSupply, Parts};
+use crate::commit::Sealed;
+use crate::compaction::write_memtables;
+use crate::env::lock::FairMutex;
+use crate::error::Result;
+use crate::format::number::KeyspaceId;
+use crate::table::Draft;
+use crate::version::{Edit, TreeEdit};
+
+#[derive(Default)]
+pub(super) struct Flusher {
+    running: FairMutex<()>,
+}
+
+impl Flusher {
+    /// Whether enough is sealed for a flush to be efficient, or commits wait for one.
+    pub fn is_due(&self, parts: &Parts) -> bool {
+        let view = parts.published.view();
+        let sealed: usize = view.memtables.iter().skip(1).map(|it| it.heap_bytes()).sum();
+        sealed >= parts.store.memtable_budget() / 3 || parts.commits.status().recovering
+    }
+
+    pub fn await_running(&self) {
+        drop(self.running.lock());
+    }
+
+    /// Does `work` while no flush runs, unless the database takes no more writes.
+    pub fn exclusive<T>(&self, parts: &Parts, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _running = self.running.lock();
+        parts.health.check_writable()?;
+        work()
+    }
+
+    /// Waits for the flush that is running or, if there is none, flushes the sealed memtables.
+    pub fn flush_for_room(&self, parts: &Parts) -> Result<()> {
+        let Some(_running) = self.running.try_lock() else {
+            self.await_running();
+            return Ok(());
+        };
+        parts.health.check_open()?;
+        flush_sealed(parts)
+    }
+
+    /// Moves every commit so far into tables, and leaves no log.
+    pub fn flush_all(&self, parts: &Parts) -> Result<()> {
+        self.exclusive(parts, || seal_and_flush(parts))
+    }
+
+    /// Like [`Self::flush_all`], for a database that is closing.
+    pub fn flush_at_close(&self, parts: &Parts) -> Result<()> {
+        let _running = self.running.lock();
+        seal_and_flush(parts)
+    }
+
+    pub fn ingest(
+        &self,
+        parts: &Parts,
+        logs: &LogSupply,
+        space: KeyspaceId,
+        drafts: Vec<Draft>,
+    ) -> Result<()> {
+        self.exclusive(parts, || {
+            // A log that is being added must arrive first, to be retired with the others.
+            let place = logs.between_logs(|| parts.commits.pause(space))?;
+            let trees = vec![(space, TreeEdit::Add(drafts))];
+            let edit = Edit { flushed: Some(place), trees, ..Edit::default() };
+            let ingested = flush_sealed(parts).and_then(|()| parts.apply(edit));
+            parts.commits.resume();
+            ingested
+        })
+    }
+}
+
+fn seal_and_flush(parts: &Parts) -> Result<()> {
+    parts.commits.seal_all();
+    flush_sealed(parts)
+}
+
+fn flush_sealed(parts: &Parts) -> Result<()> {
+    parts.health.check_sound()?;
+    let Some(Sealed { cut, logs }) = parts.commits.sealed() else { return Ok(()) };
+    let write = || write_memtables(&parts.store, &cut.view, cut.seq, cut.horizon);
+    let edit = Edit {
+        flushed: Some(cut.seq),
+        catalog: Some(cut.view.catalog.clone()),
+        trees: parts.health.guarded(write)?,
+        removed_logs: logs,
+        ..Edit::default()
+    };
+    log::debug!("flushed {} memtables, through operation {}", cut.view.memtables.len(), cut.seq.0);
+    drop(cut);
+    parts.apply(edit)
+}

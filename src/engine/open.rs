@@ -1,0 +1,204 @@
+//! Opening a database, whatever state it was left in.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Config, Engine, strays};
+use crate::env::fs::{Access, Folder, Listing, Name};
+use crate::env::sizes::{MIN_MEMORY_LIMIT, Sizes};
+use crate::env::timekeeper::Timeline;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::encoding::Format;
+use crate::format::number::Seq;
+use crate::table::Store;
+use crate::version::manifest::Manifest;
+use crate::version::{Edit, IdLease};
+use crate::wal::{self, Log, LogReader, Logs};
+
+/// How often a reader starts again because the writer deleted a file under it.
+pub(crate) const MAX_RACES: usize = 1000;
+
+pub(crate) fn new_store(dir: &Path, config: &Config) -> Result<Arc<Store>> {
+    if config.memory_limit < MIN_MEMORY_LIMIT {
+        let limit = config.memory_limit;
+        return Err(Error::invalid(format!(
+            "a memory limit of {limit} bytes is below the least, 64 KiB"
+        )));
+    }
+    let access = Access { map: config.map, shared: config.read_only };
+    let sizes = Sizes::new(config.memory_limit);
+    let sizes = if config.threads { sizes } else { Sizes { table_writers: 1, ..sizes } };
+    Ok(Store::new(Folder::new(config.fs.clone(), dir, access)?, sizes))
+}
+
+pub(crate) fn open(dir: &Path, config: Config) -> Result<Engine> {
+    let store = new_store(dir, &config)?;
+    if config.read_only { open_read_only(store, config) } else { open_writable(store, config) }
+}
+
+/// Whether the folder holds a database. An error if it holds anything else.
+pub(crate) fn holds_database(folder: &Folder, listing: &Listing) -> Result<bool> {
+    if listing.ours.contains(&Name::Manifest) {
+        return Ok(true);
+    }
+    if listing.ours.iter().any(|name| name.holds_data()) {
+        return Err(folder.missing(Name::Manifest));
+    }
+    let dir = folder.dir.display();
+    listing.foreign.first().map_or(Ok(false), |name| {
+        Err(Error::invalid(format!("{dir} is not a firndb database: it holds {name:?}")))
+    })
+}
+
+pub(crate) fn no_database(folder: &Folder) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no database at {}", folder.dir.display()))
+}
+
+/// Makes a database, in an empty folder, that goes on from another's IDs and time.
+pub(crate) fn open_successor(
+    store: Arc<Store>,
+    config: Config,
+    id_leases: Vec<IdLease>,
+    timeline: Timeline,
+) -> Result<Engine> {
+    open_or_create(store, config, Manifest { id_leases, timeline, ..Manifest::default() })
+}
+
+fn open_writable(store: Arc<Store>, config: Config) -> Result<Engine> {
+    let timeline = Timeline::starting_now(&*config.clock);
+    let id_leases = vec![IdLease::default()];
+    open_or_create(store, config, Manifest { id_leases, timeline, ..Manifest::default() })
+}
+
+fn open_or_create(store: Arc<Store>, config: Config, mut empty: Manifest) -> Result<Engine> {
+    let folder = &store.folder.clone();
+    if !holds_database(folder, &folder.list()?.unwrap_or_default())? {
+        if !config.create {
+            return Err(no_database(folder));
+        }
+        folder.establish()?;
+    }
+    let lock = folder.lock()?;
+    let listing = folder.list()?.unwrap_or_default();
+    listing.ours.iter().filter_map(|name| name.number()).for_each(|used| folder.skip_past(used));
+    let is_new = !holds_database(folder, &listing)?;
+    let manifest = if is_new {
+        empty.sealed = Some(Seq(0));
+        empty.write(folder)?;
+        empty
+    } else {
+        Manifest::read(&store, &config.operators)?
+    };
+    if let Some(missing) =
+        manifest.names().into_iter().filter(|name| !listing.ours.contains(name)).min()
+    {
+        return Err(folder.missing(missing));
+    }
+    let logs = open_logs(folder, &manifest)?;
+    let strays = strays::find(&store, &listing, &manifest)?;
+    // A folder's first manifest, such as a checkpoint's, lists no log and looks closed even if its
+    // writer died before the sync.
+    let was_closed = manifest.sealed >= Some(manifest.version.flushed) && !manifest.logs.is_empty();
+    let format = manifest.format;
+    let engine = Engine::new(config, store, manifest, Some(lock));
+    engine.replay(logs)?;
+
+    if !is_new && !was_closed || !strays.is_empty() {
+        // The manifest's rename may not be synced. Its tables count as durable from here on, and
+        // the files that it disowns are about to go.
+        folder.sync()?;
+        strays.into_iter().for_each(|name| folder.remove(name));
+    }
+    if format != Format::CURRENT {
+        match engine.parts.versions.apply(Edit::default()) {
+            // The first change upgrades it, and none is made without one.
+            Err(error) if error.is_disk_full() => {}
+            upgraded => drop(upgraded?),
+        }
+    }
+    engine.logs.adjust_reserve(&engine.parts);
+    Ok(engine)
+}
+
+fn open_read_only(store: Arc<Store>, config: Config) -> Result<Engine> {
+    let (manifest, logs) = take_hold(&store, &config)?;
+    let logs = logs?;
+    let engine = Engine::new(config, store.clone(), manifest, None);
+    engine.replay(logs)?;
+    Ok(engine)
+}
+
+/// Reads the manifest of a database that is not locked.
+pub(crate) fn read_manifest(store: &Arc<Store>, config: &Config) -> Result<Manifest> {
+    let folder = &store.folder;
+    Manifest::read(store, &config.operators).or_else(|error| match folder.list()? {
+        Some(listing) if holds_database(folder, &listing)? => Err(error),
+        _ => Err(no_database(folder)),
+    })
+}
+
+/// Reads the manifest and opens its files, beside a writer that may delete them. A failure to open
+/// one stands only if the manifest has not changed meanwhile.
+fn take_hold<'s>(
+    store: &'s Arc<Store>,
+    config: &Config,
+) -> Result<(Manifest, Result<Vec<LogReader<'s>>>)> {
+    let folder = &*store.folder;
+    let open_all = |manifest: &Manifest| {
+        let logs = open_logs(folder, manifest)?;
+        manifest.version.files().try_for_each(|file| file.take_hold()).map(|()| logs)
+    };
+    let mut manifest = read_manifest(store, config)?;
+    let mut held = open_all(&manifest);
+    for _ in 0..MAX_RACES {
+        if held.is_ok() {
+            break;
+        }
+        let latest = Manifest::read(store, &config.operators)?;
+        if latest.names() == manifest.names() {
+            break;
+        }
+        manifest = latest;
+        held = open_all(&manifest);
+    }
+    Ok((manifest, held))
+}
+
+pub(crate) fn open_logs<'f>(folder: &'f Folder, manifest: &Manifest) -> Result<Vec<LogReader<'f>>> {
+    manifest.logs.iter().map(|&number| LogReader::open(folder, number)).collect()
+}
+
+impl Engine {
+    /// Applies the logs' commits, as if they were being made again.
+    fn replay(&self, mut logs: Vec<LogReader<'_>>) -> Result<()> {
+        let commits = self.commits();
+        let (flushed, sealed) = {
+            let manifest = self.parts.versions.manifest();
+            (manifest.version.flushed, manifest.sealed)
+        };
+        let mut may_flush = !self.config.read_only;
+        let last = wal::replay(&mut logs, flushed, sealed, |record| {
+            if commits.make_room_to_replay(&record) && may_flush {
+                match self.flusher.flush_for_room(&self.parts) {
+                    // Going over the memory limit is better than not opening.
+                    Err(error) if error.is_disk_full() => may_flush = false,
+                    flushed => flushed?,
+                }
+            }
+            commits.replay(&record);
+            Ok(())
+        })?;
+        // What was logged since a clean close may be in the page cache alone, even marked clean
+        // after a failed sync. So it is written anew, as tables, before any commit builds on it.
+        let is_clean = logs.iter().all(|log| sealed == Some(last) && log.ends_cleanly(last));
+        let mut resumed = None;
+        if !is_clean {
+            log::info!("replayed {} operations from logs that were not closed", last.0 - flushed.0);
+        } else if let Some(log) = logs.last().filter(|_| !self.config.read_only) {
+            resumed = Log::resume(&self.store().folder, log, last)?;
+        }
+        logs.pop_if(|_| resumed.is_some());
+        commits.finish_replay(Logs::recovered(&logs, last, resumed), is_clean);
+        Ok(())
+    }
+}

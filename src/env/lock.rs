@@ -1,0 +1,131 @@
+//! The standard library's locks, without poisoning, and one that is fair.
+//!
+//! They keep no state outside themselves. A library that queues all waiting threads in one table
+//! would leave a forked child with pointers into the stacks of threads that it does not have.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{self, MutexGuard, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
+
+#[derive(Debug, Default)]
+pub struct Mutex<T>(sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub const fn new(value: T) -> Self {
+        Self(sync::Mutex::new(value))
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Each notification is a system call, even if nobody waits.
+#[derive(Debug, Default)]
+pub(crate) struct Condvar(sync::Condvar);
+
+impl Condvar {
+    pub fn notify_one(&self) {
+        self.0.notify_one();
+    }
+
+    pub fn notify_all(&self) {
+        self.0.notify_all();
+    }
+
+    /// Waits for as long as `go_on` says, or until the deadline if there is one.
+    pub fn wait_while<'a, T>(
+        &self,
+        mut guard: MutexGuard<'a, T>,
+        deadline: Option<Instant>,
+        mut go_on: impl FnMut(&mut T) -> bool,
+    ) -> MutexGuard<'a, T> {
+        // The standard library's own loop ends early on a poisoned mutex.
+        while go_on(&mut guard) {
+            guard = match deadline.map(|it| it.saturating_duration_since(Instant::now())) {
+                None => self.0.wait(guard).unwrap_or_else(PoisonError::into_inner),
+                Some(Duration::ZERO) => break,
+                Some(left) => {
+                    self.0.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0
+                }
+            };
+        }
+        guard
+    }
+}
+
+/// A mutex for long work, which threads get in the order that they ask. One that takes it again and
+/// again cannot keep the others out.
+#[derive(Default)]
+pub(crate) struct FairMutex<T> {
+    tickets: Mutex<Tickets>,
+    called: Condvar,
+    value: Mutex<T>,
+}
+
+#[derive(Default)]
+struct Tickets {
+    issued: u64,
+    served: u64,
+}
+
+pub(crate) struct FairGuard<'a, T> {
+    value: MutexGuard<'a, T>,
+    mutex: &'a FairMutex<T>,
+}
+
+impl<T> FairMutex<T> {
+    pub fn lock(&self) -> FairGuard<'_, T> {
+        self.queue(self.tickets.lock())
+    }
+
+    pub fn try_lock(&self) -> Option<FairGuard<'_, T>> {
+        let tickets = self.tickets.lock();
+        (tickets.issued == tickets.served).then(|| self.queue(tickets))
+    }
+
+    fn queue(&self, mut tickets: MutexGuard<'_, Tickets>) -> FairGuard<'_, T> {
+        let own = tickets.issued;
+        tickets.issued += 1;
+        drop(self.called.wait_while(tickets, None, |tickets| tickets.served != own));
+        FairGuard { value: self.value.lock(), mutex: self }
+    }
+}
+
+impl<T> Drop for FairGuard<'_, T> {
+    fn drop(&mut self) {
+        let mut tickets = self.mutex.tickets.lock();
+        tickets.served += 1;
+        if tickets.issued > tickets.served {
+            self.mutex.called.notify_all();
+        }
+    }
+}
+
+impl<T> Deref for FairGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for FairGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
