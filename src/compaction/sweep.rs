@@ -13,7 +13,8 @@ use super::pick::{blob_usage, empty_top, next_overlapped, push_down};
 use crate::error::Result;
 use crate::format::number::{FileNumber, Level};
 use crate::key::order::KeyRange;
-use crate::table::{Table, may_hold_garbage};
+use crate::table::Table;
+use crate::table::blob::may_hold_garbage;
 use crate::version::{Run, beneath, overlapping, tables, top_runs};
 
 #[derive(Clone)]

@@ -53,7 +53,7 @@ struct Outcome {
 
 impl Compactor {
     pub fn await_running(&self) {
-        drop(self.schedule.lock());
+        self.schedule.await_turns();
     }
 
     /// Runs the most urgent job, or several small ones. Returns whether there was any.

@@ -23,7 +23,7 @@ impl Flusher {
     }
 
     pub fn await_running(&self) {
-        drop(self.running.lock());
+        self.running.await_turns();
     }
 
     /// Does `work` while no flush runs, unless the database takes no more writes.

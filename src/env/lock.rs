@@ -98,6 +98,14 @@ impl<T> FairMutex<T> {
         (tickets.issued == tickets.served).then(|| self.queue(tickets))
     }
 
+    /// Waits until those who hold it or queue for it now have had their turn. It takes no turn
+    /// itself, so threads that only wait can never keep it busy.
+    pub fn await_turns(&self) {
+        let tickets = self.tickets.lock();
+        let issued = tickets.issued;
+        drop(self.called.wait_while(tickets, None, |tickets| tickets.served < issued));
+    }
+
     fn queue(&self, mut tickets: MutexGuard<'_, Tickets>) -> FairGuard<'_, T> {
         let own = tickets.issued;
         tickets.issued += 1;
@@ -108,11 +116,8 @@ impl<T> FairMutex<T> {
 
 impl<T> Drop for FairGuard<'_, T> {
     fn drop(&mut self) {
-        let mut tickets = self.mutex.tickets.lock();
-        tickets.served += 1;
-        if tickets.issued > tickets.served {
-            self.mutex.called.notify_all();
-        }
+        self.mutex.tickets.lock().served += 1;
+        self.mutex.called.notify_all();
     }
 }
 

@@ -29,7 +29,7 @@ fn fill(engine: &Engine, target: &Arc<Store>, may_link: bool) -> Result<()> {
     let (cut, id_leases) = engine.cut()?;
     let mut originals = Version::clone(&cut.view.version);
     originals.trees.retain(|&space, _| cut.view.catalog.get(space).is_some());
-    let (names, copies) = copy(engine.store(), &originals, target, may_link)?;
+    let (names, copies) = copy(engine, &originals, target, may_link)?;
 
     target.folder.skip_past(engine.store().folder.new_number());
     let view = View { version: Arc::new(copies), ..cut.view };
@@ -56,7 +56,7 @@ fn fill(engine: &Engine, target: &Arc<Store>, may_link: bool) -> Result<()> {
 
 /// Gives `target` the files of `version`. Returns their names, and the version as it is there.
 fn copy(
-    source: &Store,
+    engine: &Engine,
     version: &Version,
     target: &Arc<Store>,
     may_link: bool,
@@ -71,12 +71,14 @@ fn copy(
     for table in version.tables().filter(|it| !it.files().all(|file| linked.contains(&file.name))) {
         let damage_in = |store: &Store| {
             let store = Store::new(store.folder.unmapped(), store.sizes);
-            first_damage(&table.reopened(&store, &mut BlobFiles::new()))
+            first_damage(
+                &table.reopened(&store, &mut BlobFiles::new()),
+                engine.last_format_1_file(),
+            )
         };
         if let Some(in_the_copy) = damage_in(target) {
-            return Err(
-                damage_in(source).map_or(in_the_copy, |error| table.file.note_damage(error))
-            );
+            let in_the_source = damage_in(engine.store());
+            return Err(in_the_source.map_or(in_the_copy, |error| table.file.note_damage(error)));
         }
     }
     Ok((names, version.reopened(target)))

@@ -12,8 +12,9 @@ use crate::engine::open::{MAX_RACES, new_store, open_logs, read_manifest};
 use crate::env::fs::Name;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::entry::Kind;
+use crate::format::number::FileNumber;
 use crate::format::steps;
-use crate::table::{Finding, Store, Table, salvage};
+use crate::table::{Finding, Store, Table, blob, salvage};
 use crate::version::manifest::Manifest;
 use crate::wal::{self, LogReader};
 
@@ -62,8 +63,8 @@ fn check_listed(
         let in_logs =
             if are_logs_checked { Errors::default() } else { check_logs(store, &manifest) };
         let unchecked = manifest.version.tables().filter(|table| checked.insert(table.file.name));
-        let mut in_tables =
-            Vec::from_iter(unchecked.map(|table| (table.file.name, check_table(table))));
+        let check = |table: &Table| check_table(table, manifest.last_format_1_file);
+        let mut in_tables = Vec::from_iter(unchecked.map(|table| (table.file.name, check(table))));
         in_tables.retain(|(_, errors)| !errors.0.is_empty());
         if in_logs.0.is_empty() && in_tables.is_empty() {
             break;
@@ -104,14 +105,16 @@ fn check_alone(store: &Arc<Store>, name: Name, damage: &mut Errors) {
             LogReader::open(&store.folder, number).and_then(|mut log| log.check_header())
         }
         Name::Table(..) => Table::discover(store, name).map(|(_, table)| {
-            check_table(&table).0.into_iter().for_each(|error| damage.add(error))
+            // Its blob files are older than it is, and nothing says which are of format 1.
+            let found = check_table(&table, table.id().0);
+            found.0.into_iter().for_each(|error| damage.add(error))
         }),
         _ => Ok(()),
     };
     damage.unless_ok(checked);
 }
 
-fn check_table(table: &Table) -> Errors {
+fn check_table(table: &Table, last_format_1_file: FileNumber) -> Errors {
     let mut damage = Errors::default();
     let read = salvage(table, |finding| {
         match finding {
@@ -125,10 +128,13 @@ fn check_table(table: &Table) -> Errors {
     });
     let checked = read.and_then(|()| table.check_filters(|error| damage.add(error)));
     damage.unless_ok(checked);
+    for file in table.blobs.iter().filter(|file| file.salt > last_format_1_file) {
+        damage.unless_ok(blob::read_end(file));
+    }
     damage
 }
 
 /// Reads a table and its large values.
-pub(super) fn first_damage(table: &Table) -> Option<Error> {
-    check_table(table).0.into_iter().next()
+pub(super) fn first_damage(table: &Table, last_format_1_file: FileNumber) -> Option<Error> {
+    check_table(table, last_format_1_file).0.into_iter().next()
 }

@@ -77,15 +77,17 @@ pub(crate) fn may_hold_garbage(file: &DataFile, used: u64, range: &KeyRange) -> 
     if used >= file.len {
         return Ok(false);
     }
-    let read_end = || {
-        let Footer { offset, len, .. } = Footer::read(file, MAGIC)?;
-        Ok((offset, KeyRange::decode(&mut Decoder(&file.read(offset, len)?))))
-    };
-    let end: Result<_> = read_end();
-    match end {
-        Ok((values_len, Some(keys))) => Ok(used < values_len && keys.overlaps(range)),
+    match read_end(file) {
+        Ok((values_len, keys)) => Ok(used < values_len && keys.overlaps(range)),
         Err(error) if error.kind() != ErrorKind::Corruption => Err(error),
         // It is of format 1, or its end is damaged.
         _ => Ok(true),
     }
+}
+
+/// The length of a blob file's values, and the range of their keys. Format 1 has no such end.
+pub(crate) fn read_end(file: &DataFile) -> Result<(u64, KeyRange)> {
+    let Footer { offset, len, .. } = Footer::read(file, MAGIC)?;
+    let keys = KeyRange::decode(&mut Decoder(&file.read(offset, len)?));
+    Ok((offset, keys.ok_or_else(|| file.corrupt(offset, "the range of keys is malformed"))?))
 }

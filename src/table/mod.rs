@@ -8,7 +8,7 @@
 //! the file each time, and checked whenever an answer rests on it, so there is no cache to size or
 //! to go bad.
 
-mod blob;
+pub(crate) mod blob;
 mod block;
 mod builder;
 mod cursor;
@@ -30,7 +30,6 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use blob::may_hold_garbage;
 use block::Block;
 pub(crate) use builder::{Draft, TableBuilder};
 pub(crate) use cursor::TableCursor;

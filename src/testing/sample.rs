@@ -34,8 +34,6 @@ pub struct Sample {
     pub killed: Image,
     /// What both hold.
     pub model: Model,
-    /// What they held one commit earlier.
-    pub before_last: Model,
 }
 
 impl Sample {
@@ -69,10 +67,9 @@ impl Sample {
         }
         db.keyspace("dropped")?.put(key(0), "gone")?;
         db.drop_keyspace("dropped")?;
-        let before_last = Model::read(&db)?;
         spaces[0].put(key(79), "last")?;
         let (model, killed) = (Model::read(&db)?, disk.image());
         db.close()?;
-        Ok(Self { closed: disk.image(), killed, model, before_last })
+        Ok(Self { closed: disk.image(), killed, model })
     }
 }

@@ -154,7 +154,10 @@ impl Workload {
     fn note_handed_out(&self, id: Uid64) {
         let mut promise = self.promise.lock();
         let tick = |id: &Uid64| (id.millis(), id.sequence());
-        assert!(promise.ids.iter().map(tick).max() < Some(tick(&id)), "an ID is not after all others");
+        assert!(
+            promise.ids.iter().map(tick).max() < Some(tick(&id)),
+            "an ID is not after all others"
+        );
         Arc::make_mut(&mut promise.ids).insert(id);
     }
 

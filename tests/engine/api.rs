@@ -183,6 +183,7 @@ fn what_has_expired_stays_expired_and_hides_older_versions() -> Outcome {
     assert!(raw.set_expiry("b", HOUR)? && raw.set_expiry("d", Expiry::Never)?);
     assert_eq!((raw.expiry("b")?, raw.expiry("d")?), (Some(start_time() + HOUR), None));
     let (snapshot, iter) = (db.snapshot(), raw.iter());
+    clock.advance(minute);
     for time in [start_time() + minute, start_time()] {
         clock.set(time);
         assert_eq!((raw.get("a")?, raw.set_expiry("a", HOUR)?), (None, false));

@@ -145,6 +145,30 @@ fn needs_root_to_fill_tmpfs() -> Outcome {
 
 #[test]
 #[ignore = "mounts a file system"]
+fn needs_root_to_delete_on_a_full_disk() -> Outcome {
+    let removals: [fn(&Db, &Keyspace<u64>) -> firndb::Result<()>; 3] = [
+        |db, _| db.drop_keyspace("numbers").map(drop),
+        |_, numbers| numbers.clear(),
+        |_, numbers| numbers.delete_range(1 << 60..),
+    ];
+    for (kind, remove) in
+        ["ext4", "tmpfs"].into_iter().flat_map(|kind| removals.map(|it| (kind, it)))
+    {
+        let disk = Disk::mount(kind)?;
+        let db = deferred(256 * MIB).open(disk.root.join("db"))?;
+        let numbers = db.typed_keyspace("numbers")?;
+        let count = fill(&numbers, 200, 0);
+        disk.top_up()?;
+        remove(&db, &numbers)?;
+        let others = db.typed_keyspace("others")?;
+        (0..count / 2).try_for_each(|n| others.put(scattered(n), noise(n, 200)))?;
+        assert_holds(&others, 200, count / 2);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "mounts a file system"]
 fn needs_root_to_read_from_a_read_only_medium() -> Outcome {
     let disk = Disk::mount("ext4")?;
     Db::open(&disk.root)?.keyspace("raw")?.put("key", "value")?;

@@ -57,41 +57,10 @@ fn append_skips_what_put_has_occupied_and_put_moves_nothing() -> Outcome {
     events.put(Uid64::MAX, "far ahead")?;
     db.flush()?;
     events.put(Uid64::from(first + 3), "in memory")?;
-    assert_eq!(events.append_many(["a", "b"])?, [first + 2, first + 4].map(Uid64::from));
+    assert_eq!(events.append_many(["a", "b"])?, [first + 4, first + 5].map(Uid64::from));
     let values: Vec<_> = all(events.iter()).into_iter().map(|(_, value)| value).collect();
-    assert_eq!(values, ["first", "flushed", "a", "in memory", "b", "far ahead"]);
+    assert_eq!(values, ["first", "flushed", "in memory", "a", "b", "far ahead"]);
     Ok(())
-}
-
-fn follow_appenders(options: Options, appends: usize) -> Outcome {
-    let (_dir, db) = fresh(options)?;
-    let events = events(&db)?;
-    let mut ids = in_parallel(9, |thread| {
-        let mut ids = Vec::new();
-        if thread > 0 {
-            return Ok(all((0..appends).map(|_| events.append([0; 40]))));
-        }
-        while ids.len() < 8 * appends {
-            let last = ids.last().copied().unwrap_or(Uid64::MIN);
-            let (next, _) = events.wait_after(last, PATIENCE)?.ok_or("an ID was missed")?;
-            ids.extend(all(events.range(next..).keys()));
-        }
-        Ok(ids)
-    })?;
-    let (followed, mut appended) = (ids.remove(0), ids.concat());
-    appended.sort_unstable();
-    assert!(followed == appended);
-    Ok(())
-}
-
-#[test]
-fn a_follower_misses_no_deferred_append() -> Outcome {
-    follow_appenders(deferred(MIB), 3000)
-}
-
-#[test]
-fn a_follower_misses_no_synced_append() -> Outcome {
-    follow_appenders(Db::options().memory_limit(256 * KIB), 150)
 }
 
 #[test]

@@ -7,11 +7,14 @@ mod api;
 mod bad_input;
 #[cfg(target_os = "linux")]
 mod budgets;
+mod clock;
 mod close;
 mod concurrency;
 mod copies;
+mod erasure;
 mod files;
 mod folder;
+mod followers;
 #[cfg(target_os = "linux")]
 mod fork;
 mod frozen;
@@ -19,6 +22,7 @@ mod frozen;
 mod full_disk;
 #[cfg(target_os = "linux")]
 mod hardened;
+mod healing;
 mod ids;
 mod kill;
 mod ledger;

@@ -28,6 +28,16 @@ fn assert_shrinks(
 }
 
 #[test]
+fn a_tiny_database_stays_tiny() -> Outcome {
+    let (dir, db) = fresh(Db::options())?;
+    db.keyspace("raw")?.put("key", "value")?;
+    assert!(bytes_in(&dir, "") < 2 * ALMOST_NOTHING);
+    db.close()?;
+    assert!(bytes_in(&dir, "") < 2 * ALMOST_NOTHING);
+    Ok(())
+}
+
+#[test]
 fn the_folder_shrinks_after_deletes() -> Outcome {
     assert_shrinks(|_, numbers, _| entries().try_for_each(|(key, _)| numbers.delete(key)))
 }

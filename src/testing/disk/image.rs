@@ -78,6 +78,17 @@ impl Default for Image {
 }
 
 impl Image {
+    /// A disk on which `dir` durably holds the files of a real folder.
+    pub fn of_folder(real: &Path, dir: &Path) -> Self {
+        let mut image = Self::default();
+        image.link(dir, Node::Folder).unwrap();
+        for entry in std::fs::read_dir(real).unwrap().map(Result::unwrap) {
+            image = image.with_file(&dir.join(entry.file_name()), std::fs::read(entry.path()).ok());
+        }
+        dir.ancestors().for_each(|folder| image.sync_dir(folder, &[]).unwrap());
+        image
+    }
+
     /// All that was synced, and a part of the rest that follows from `seed`.
     pub fn after_power_cut(&self, seed: u64) -> Self {
         let (mut luck, mut unvisited) = (Luck::new(seed), vec![PathBuf::from("/")]);

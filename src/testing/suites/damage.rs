@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 
+use crate::format::ops::HEADER_LEN;
 use crate::maintenance::{repair, verify};
 use crate::testing::disk::{Disk, Image};
 use crate::testing::model::{Entries, Model};
@@ -100,7 +101,7 @@ fn check_repair(repaired: &Model, report: &RepairReport, model: &Model) {
 }
 
 /// Returns whether the harm was noticed.
-fn check(sample: &Sample, image: Image, path: &Path, unsealed: bool, map: bool) -> bool {
+fn check(sample: &Sample, image: Image, path: &Path, map: bool) -> bool {
     let (disk, mut judge) = (Disk::holding(image.clone()), Judge { path, errors: 0 });
     let options = disk.mount(sample::options().memory_map(map));
     let listed = verify(DIR.as_ref(), options.config.clone()).unwrap();
@@ -110,10 +111,7 @@ fn check(sample: &Sample, image: Image, path: &Path, unsealed: bool, map: bool) 
     assert!(verify("/new".as_ref(), options.config.clone()).unwrap().is_empty());
     let repaired = Model::read(&options.open("/new").unwrap()).unwrap();
 
-    // The blind spot: nothing vouches for the last commit of a log that was not sealed.
-    let blind = unsealed && listed.is_empty() && path.extension().unwrap() == "wal";
-    let lost_last = blind && repaired == sample.before_last;
-    let model = if lost_last { &sample.before_last } else { &sample.model };
+    let model = &sample.model;
     check_repair(&repaired, &report, model);
     assert!(report.suspect.is_empty() || !listed.is_empty());
     match path.extension().unwrap().to_str().unwrap() {
@@ -127,7 +125,16 @@ fn check(sample: &Sample, image: Image, path: &Path, unsealed: bool, map: bool) 
         None => assert!(disk.image().files_in(DIR) == image.files_in(DIR), "a failed open wrote"),
     }
     assert!(judge.errors == 0 || !listed.is_empty(), "verify missed what a read met");
-    lost_last || !listed.is_empty()
+    !listed.is_empty()
+}
+
+fn is_in_a_mark(log: &[u8], at: usize) -> bool {
+    let len_at = |start: usize| u32::from_le_bytes(log[start + 16..][..4].try_into().unwrap());
+    let mut start = HEADER_LEN;
+    while start + HEADER_LEN + len_at(start) as usize <= at {
+        start += HEADER_LEN + len_at(start) as usize;
+    }
+    start <= at && len_at(start) == 0
 }
 
 /// Harms each file at every `stride`th byte, and returns the number of cases.
@@ -136,7 +143,7 @@ fn harm_each_file(stride: usize) -> usize {
     for (image, unsealed) in [(&sample.closed, false), (&sample.killed, true)] {
         for (path, bytes) in image.files_in(DIR) {
             let kind = path.extension().unwrap();
-            if kind == "lock" || unsealed && kind != "wal" {
+            if kind == "lock" || kind == "reserve" || unsealed && kind != "wal" {
                 continue;
             }
             let used = bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1;
@@ -146,9 +153,12 @@ fn harm_each_file(stride: usize) -> usize {
                 cases += 1;
                 let image = image.with_file(&path, harm.done_to(&bytes));
                 super::naming((&path, unsealed, harm), || {
-                    let noticed = check(&sample, image, &path, unsealed, cases % 2 == 0);
+                    let noticed = check(&sample, image, &path, cases % 2 == 0);
                     let is_padding = matches!(harm, Harm::Flip(at) if bytes[at] == 0);
-                    assert!(noticed || is_padding, "verify found nothing");
+                    // A mark holds no data, and nothing vouches for the last one.
+                    let is_mark =
+                        matches!(harm, Harm::Flip(at) if kind == "wal" && is_in_a_mark(&bytes, at));
+                    assert!(noticed || is_padding || is_mark, "verify found nothing");
                 });
             }
         }

@@ -15,6 +15,17 @@ fn history() {
     feed(fuzz::history, 60, 2000);
 }
 
+/// Short inputs stay within the first steps of a database's life.
+#[test]
+fn short_histories() {
+    let found_by_fuzzing: [&[u8]; 2] = [
+        b"\x6b\x03\x01\x1f\x1f\x0a\x6b\x6b\x35\xff\xff\xff\x1e\xff\x1e\x1e\x00",
+        b"\xff\x0a\xff\x0a\xff\x0a\xcb\xff\x00\xff\xdd\xff\xff\x35\x9d",
+    ];
+    found_by_fuzzing.into_iter().for_each(fuzz::history);
+    feed(fuzz::history, 1000, 32);
+}
+
 #[test]
 fn files() {
     feed(fuzz::files, 1000, 40);

@@ -8,7 +8,7 @@ use crate::testing::disk::{Call, Effect, Fault};
 use crate::testing::promise::Ending;
 use crate::testing::rig::Rig;
 
-const WAYS: [Fault; 5] = [
+pub(super) const WAYS: [Fault; 5] = [
     Fault::ONCE,
     Fault { lasting: usize::MAX, ..Fault::ONCE },
     Fault { effect: Effect::Whole, ..Fault::ONCE },

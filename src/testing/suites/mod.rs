@@ -1,6 +1,8 @@
 //! The tests. Those with `long` in their names are ignored, and print what they counted.
 
+mod beginnings;
 mod damage;
+mod full_disk;
 mod fuzzers;
 mod histories;
 mod io_errors;

@@ -95,12 +95,15 @@ fn steps_of(disk: &Disk, work: impl FnOnce()) -> Vec<Image> {
     images
 }
 
-/// Flips a bit of an entry's value in the newest log.
+/// Flips a bit of an entry's value in the log that holds it.
 fn rot(image: &Image, number: u32) -> Image {
-    let ((path, mut log), value) = (files(image, "wal").pop().unwrap(), value(number));
-    let at = log.windows(value.len()).position(|window| window == value).unwrap();
-    log[at] ^= 1;
-    image.with_file(&path, Some(log))
+    let value = value(number);
+    let flipped = files(image, "wal").into_iter().find_map(|(path, mut log)| {
+        let at = log.windows(value.len()).position(|window| window == value)?;
+        log[at] ^= 1;
+        Some(image.with_file(&path, Some(log)))
+    });
+    flipped.unwrap()
 }
 
 #[test]
@@ -167,16 +170,33 @@ fn a_zeroed_page_takes_its_whole_batch() {
 }
 
 #[test]
-fn rot_passes_for_a_tear_only_at_the_end_of_an_unsealed_log() {
+fn rot_in_a_synced_commit_never_passes_for_a_tear() {
     let site = Site::new(Db::options());
     site.put(0..100).unwrap();
     let killed = site.disk.image();
     site.db.close().unwrap();
-    for image in [rot(&killed, 9), rot(&killed, 98), rot(&site.disk.image(), 99)] {
+    for image in [rot(&killed, 9), rot(&killed, 99), rot(&site.disk.image(), 99)] {
         let error = Site::open(Disk::holding(image), Db::options()).err().unwrap();
         assert_eq!(error.location().unwrap().0, files(&killed, "wal")[0].0);
     }
-    assert_eq!(Site::from(rot(&killed, 99)).count(), 99);
+}
+
+#[test]
+fn what_a_sync_covered_is_known_to_be_synced() {
+    let site = Site::new(deferred());
+    site.put(0..1000).and_then(|()| site.db.sync()).unwrap();
+    let killed = site.disk.image();
+    // The background does this within a second.
+    site.db.engine().commits().sync_mark().unwrap();
+    let after_power_cuts = (0..8).map(|seed| site.disk.image().after_power_cut(seed));
+    for image in after_power_cuts.chain([killed]) {
+        for number in [1, 500, 999] {
+            let disk = Disk::holding(rot(&image, number));
+            let damage = maintenance::verify(DIR.as_ref(), disk.mount(deferred()).config).unwrap();
+            assert_eq!(damage.len(), 1);
+            assert_eq!(Site::open(disk, deferred()).err().unwrap().kind(), ErrorKind::Corruption);
+        }
+    }
 }
 
 /// A database that was closed with five entries in its log, and has been opened again.
@@ -328,9 +348,8 @@ fn a_full_disk_serves_reads_and_takes_writes_once_there_is_room() {
         let site = Site::new(deferred().memory_limit(256 << 10));
         site.disk.0.lock().sparse = sparse;
         site.disk.0.lock().capacity = Some(100_000);
-        let fitted =
-            (0..).take_while(|&number| site.put(number..number + 1).is_ok()).count() as u32;
-        let error = site.put(fitted..fitted + 1).unwrap_err();
+        let put = |number| Some((number, site.put(number..number + 1).err()?));
+        let (fitted, error) = (0..).find_map(put).unwrap();
         assert_eq!(error.io_error().unwrap().kind(), StorageFull);
         assert!(fitted > 100 && site.count() == fitted);
 
@@ -433,7 +452,8 @@ fn the_runs_of_a_dropped_keyspace_do_not_hold_up_writes() {
     (0..24).try_for_each(flush).unwrap();
     dropped.put("key", "").unwrap();
     site.db.engine().commits().seal_all();
-    site.db.engine().flush_for_room().and_then(|()| site.db.drop_keyspace("dropped")).unwrap();
+    site.db.drop_keyspace("dropped").unwrap();
+    site.db.engine().flush_for_room().unwrap();
     assert_eq!(site.db.engine().published().view().version.top_runs(), 24);
     site.put(0..1000).unwrap();
     assert_eq!(site.db.engine().published().view().version.top_runs(), 0);

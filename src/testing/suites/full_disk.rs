@@ -1,0 +1,68 @@
+//! Getting out of a full disk by deleting, with no help from outside.
+
+use std::io::ErrorKind::StorageFull;
+
+use crate::testing::disk::Disk;
+use crate::{Db, Durability, Keyspace, Result};
+
+const DIR: &str = "/db";
+const CAPACITY: usize = 2 << 20;
+
+type Removal = fn(&Db, &Keyspace<u32>) -> Result<()>;
+/// Each with the number of keys that it leaves.
+const REMOVALS: [(Removal, u32); 3] = [
+    (|db, _| db.drop_keyspace("numbers").map(drop), 0),
+    (|_, numbers| numbers.clear(), 0),
+    (|_, numbers| numbers.delete_range(100..), 100),
+];
+
+fn value(number: u32, len: usize) -> Vec<u8> {
+    let mut value = vec![0; len];
+    fastrand::Rng::with_seed(number.into()).fill(&mut value);
+    value
+}
+
+/// Returns how many values fitted.
+fn fill(numbers: &Keyspace<u32>, len: usize) -> u32 {
+    let put = |number| Some((number, numbers.put(number, value(number, len)).err()?));
+    let (count, error) = (0..).find_map(put).unwrap();
+    assert_eq!(error.io_error().unwrap().kind(), StorageFull);
+    count
+}
+
+fn delete_and_go_on(memory_limit: usize, len: usize, is_killed: bool, removal: (Removal, u32)) {
+    let options = Db::options().durability(Durability::Deferred).memory_limit(memory_limit);
+    let mut disk = Disk::default();
+    disk.0.lock().capacity = Some(CAPACITY);
+    let mut db = disk.mount(options.clone()).open(DIR).unwrap();
+    let count = fill(&db.typed_keyspace("numbers").unwrap(), len);
+    if is_killed {
+        disk = Disk::holding(disk.image());
+    }
+    // Another program takes what is left.
+    let capacity = disk.image().space_used();
+    disk.0.lock().capacity = Some(capacity);
+    if is_killed {
+        db = disk.mount(options).open(DIR).unwrap();
+    }
+
+    let (remove, kept) = removal;
+    remove(&db, &db.typed_keyspace("numbers").unwrap()).unwrap();
+    let refilled = fill(&db.typed_keyspace("others").unwrap(), len);
+    assert!(2 * refilled > count - kept, "{refilled} values after {count}");
+    let left = db.raw_view("numbers").into_iter().flat_map(|numbers| numbers.iter());
+    assert!(left.map(|entry| entry.unwrap().1).eq((0..kept).map(|number| value(number, len))));
+}
+
+#[test]
+fn deleting_works_and_makes_room() {
+    for (memory_limit, len) in [(256 << 20, 200), (256 << 10, 200), (1 << 20, 5000)] {
+        for is_killed in [false, true] {
+            for (at, removal) in REMOVALS.into_iter().enumerate() {
+                super::naming((memory_limit, len, is_killed, at), || {
+                    delete_and_go_on(memory_limit, len, is_killed, removal);
+                });
+            }
+        }
+    }
+}
