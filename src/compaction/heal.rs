@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::Output;
 use super::job::{Action, Job, Site};
+use super::pick::move_down;
 use crate::error::{Error, Result};
 use crate::format::entry::Kind;
 use crate::format::number::Level;
@@ -30,7 +31,9 @@ pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Option<Job> {
             (!is_set_aside).then(|| Job::on(run, table, Action::Quarantine))
         })
     };
-    let job = site.runs.iter().enumerate().find_map(job_in).or_else(|| lift(site.runs))?;
+    let job = (site.runs.iter().enumerate().find_map(job_in))
+        .or_else(|| lift(site.runs))
+        .or_else(|| replace_lost_value(site))?;
     Some(Job { urgency: 1.0, ..job })
 }
 
@@ -106,4 +109,23 @@ fn lift(runs: &[Arc<Run>]) -> Option<Job> {
         let inputs = newer.into_iter().chain(run.part(std::slice::from_ref(table)));
         Some(Job::new(inputs.collect(), Action::Merge(Level::BOTTOM)))
     })
+}
+
+/// Moves down a table that may replace a key whose operands lie on a lost value.
+fn replace_lost_value(site: Site<'_>) -> Option<Job> {
+    let runs = site.above_quarantine();
+    let replacement_for = |lost: &KeyRange, newer: &[Arc<Run>]| {
+        let may_replace = |table: &&Arc<Table>| {
+            let is_deleted = table.covering(&lost.start).is_ok_and(|range| range.is_some());
+            is_deleted || table.may_hold(&lost.start)
+        };
+        overlapping(newer, lost).find(may_replace).cloned()
+    };
+    let table = runs.iter().enumerate().find_map(|(at, run)| {
+        run.tables.iter().filter(|table| table.summary.has_unmerged()).find_map(|table| {
+            let survey = table.survey();
+            survey.lost_values.iter().find_map(|(lost, _)| replacement_for(lost, &runs[..at]))
+        })
+    })?;
+    move_down(runs, &table, &site.policy)
 }

@@ -25,6 +25,13 @@ pub(crate) struct Site<'a> {
     pub policy: Policy,
 }
 
+impl<'a> Site<'a> {
+    /// The runs down to the bottom level.
+    pub(super) fn above_quarantine(&self) -> &'a [Arc<Run>] {
+        &self.runs[..self.runs.partition_point(|run| run.level <= Level::BOTTOM)]
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Job {
     /// Parts of runs, newest first.

@@ -52,9 +52,7 @@ pub(crate) struct Policy {
 }
 
 pub(crate) fn pick(site: Site<'_>) -> Option<Job> {
-    let quarantine = beneath(site.runs, Level::BOTTOM);
-    let runs = &site.runs[..site.runs.len() - quarantine.len()];
-    let tree = Picker { runs, all_runs: site.runs, policy: &site.policy };
+    let tree = Picker { runs: site.above_quarantine(), all_runs: site.runs, policy: &site.policy };
     if site.policy.effort == Effort::Reclaim {
         // What cannot be read is left to the other efforts.
         return tree.past_retention().or_else(|| reclaim::pick(site).ok()?);
@@ -150,7 +148,7 @@ impl Picker<'_> {
                 older.iter().map(|run| run.overlapping(table.span())).find(|o| !o.is_empty());
             is_affordable(self.policy, weight([table]), next.unwrap_or_default())
         })?;
-        self.move_down(table)
+        move_down(self.runs, table, self.policy)
     }
 
     /// A table that deletes half of what lies beneath it, has expired in good part, or holds on to
@@ -165,7 +163,7 @@ impl Picker<'_> {
             let is_stale = summary.stale_at.is_some_and(|time| time <= self.policy.horizon)
                 || summary.blobs.iter().any(|blob| sparse.binary_search(&blob.number).is_ok());
             if deletes && run.level < Level::BOTTOM || is_stale && run.level == Level::TOP {
-                return self.move_down(table);
+                return move_down(self.runs, table, self.policy);
             }
             // Tombstones have to stay while they lie over the quarantine.
             let can_go = deletes && overlapping(quarantine, table.span()).next().is_none();
@@ -182,13 +180,6 @@ impl Picker<'_> {
             let group = groups.find(|group| group.len() >= top_runs.min(6))?;
             Some(Job::new(vec![run.part(group)?], Action::Rewrite(Changes::default())))
         })
-    }
-
-    fn move_down(&self, table: &Arc<Table>) -> Option<Job> {
-        match table.id().1 {
-            Level::TOP => empty_top(self.runs, self.policy),
-            _ => push_down(self.runs, table),
-        }
     }
 }
 
@@ -218,6 +209,14 @@ fn is_affordable(policy: &Policy, moving: u64, rewritten: &[Arc<Table>]) -> bool
         Effort::Sweep => table_bytes() <= policy.step_len,
         Effort::Idle => table_bytes() <= (IDLE_RATIO * moving).max(trifle),
         _ => weight(rewritten) <= (BUSY_RATIO * moving).max(trifle),
+    }
+}
+
+/// The job that takes a table out of its level, which is above the bottom.
+pub(super) fn move_down(runs: &[Arc<Run>], table: &Arc<Table>, policy: &Policy) -> Option<Job> {
+    match table.id().1 {
+        Level::TOP => empty_top(runs, policy),
+        _ => push_down(runs, table),
     }
 }
 

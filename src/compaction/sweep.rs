@@ -53,7 +53,7 @@ impl Sweep {
 
     /// The next job, which is taken to succeed.
     pub fn next(&mut self, site: Site<'_>) -> Result<Option<Job>> {
-        let live = &site.runs[..site.runs.len() - beneath(site.runs, Level::BOTTOM).len()];
+        let live = site.above_quarantine();
         loop {
             let job = match self.phase.clone() {
                 Phase::EmptyTop => {

@@ -17,7 +17,7 @@ use crate::env::lock::Mutex;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::number::{Level, Seq};
 use crate::read::View;
-use crate::version::beneath;
+use crate::version::{Run, beneath, tables};
 
 const TICK: Duration = Duration::from_millis(100);
 /// The flusher and the compactor look for work that time alone brings, such as expiry, this often.
@@ -47,8 +47,10 @@ impl Running {
         if running.engine.config.threads && !running.engine.config.read_only {
             let rest = Arc::new(Rest::default());
             let mut flushes = FlushTimer::default();
+            let mut compactions = CompactionLoop::default();
             let mut syncer = WalSyncer::new(&running.engine);
             let flush = move |engine: &Engine, rest: &Rest| flushes.work(engine, rest);
+            let compact = move |engine: &Engine, rest: &Rest| compactions.work(engine, rest);
             let sync = move |engine: &Engine, rest: &Rest| syncer.work(engine, rest);
             running.spawn("flush", &rest, |all| &all.flush, PATROL, flush)?;
             running.spawn("compact", &rest, |all| &all.compaction, PATROL, compact)?;
@@ -152,23 +154,39 @@ impl FlushTimer {
     }
 }
 
-/// Whether a flush may let compaction free something: deleted data, or a table in quarantine.
+/// Whether a flush may let compaction free something: deleted data, or what damage has left.
 fn makes_garbage(view: &View) -> bool {
-    let trees = view.version.trees.iter();
-    let mut damaged = trees.filter(|(_, tree)| !beneath(&tree.runs, Level::BOTTOM).is_empty());
+    let may_heal = |runs: &[Arc<Run>]| {
+        !beneath(runs, Level::BOTTOM).is_empty()
+            || tables(runs).any(|table| table.summary.has_unmerged())
+    };
+    let mut damaged = view.version.trees.iter().filter(|(_, tree)| may_heal(&tree.runs));
     view.memtables.iter().any(|memtable| memtable.has_garbage())
         || damaged.any(|(&space, _)| view.memtables.iter().any(|memtable| memtable.touches(space)))
 }
 
-fn compact(engine: &Engine, rest: &Rest) -> Result<()> {
-    loop {
-        // At rest, the flush that is about to come goes first, so that one pass merges it all.
-        let is_settled = rest.lasted(AT_REST) && engine.commits().status().log_bytes < LARGE_LOGS;
-        if !engine.compact_step(if is_settled { Effort::Idle } else { Effort::Busy })? {
-            return Ok(());
-        }
-        if rest.lasted(AT_REST) {
-            engine.logs.adjust_reserve(&engine.parts);
+/// Compacts while there is a job, and at rest fits the reserve to what is left.
+#[derive(Default)]
+struct CompactionLoop {
+    is_reserve_stale: bool,
+}
+
+impl CompactionLoop {
+    fn work(&mut self, engine: &Engine, rest: &Rest) -> Result<()> {
+        loop {
+            // At rest, the flush that is about to come goes first, so that one pass merges it all.
+            let is_settled =
+                rest.lasted(AT_REST) && engine.commits().status().log_bytes < LARGE_LOGS;
+            let effort = if is_settled { Effort::Idle } else { Effort::Busy };
+            let has_compacted = engine.compact_step(effort)?;
+            self.is_reserve_stale |= has_compacted;
+            if self.is_reserve_stale && rest.lasted(AT_REST) {
+                engine.logs.adjust_reserve(&engine.parts);
+                self.is_reserve_stale = false;
+            }
+            if !has_compacted {
+                return Ok(());
+            }
         }
     }
 }

@@ -107,8 +107,8 @@ impl Stats {
 
 fn damage(space: &Space, version: &Version) -> Vec<Damage> {
     let mut found = Vec::new();
-    let has_unmerged = |table: &Table| table.summary.census.is_some_and(|it| it.has_unmerged);
-    for table in tables(version.runs(space.id)).filter(|it| it.is_damaged() || has_unmerged(it)) {
+    let may_have_lost = |table: &Table| table.is_damaged() || table.summary.has_unmerged();
+    for table in tables(version.runs(space.id)).filter(|table| may_have_lost(table)) {
         let survey = table.survey();
         found.extend(survey.lost.iter().chain(&survey.lost_values).map(|(range, error)| Damage {
             error: error.clone(),

@@ -62,6 +62,11 @@ pub(crate) struct BlobUse {
 }
 
 impl Summary {
+    /// Whether it is known to hold operands that could not be folded.
+    pub fn has_unmerged(&self) -> bool {
+        self.census.is_some_and(|census| census.has_unmerged)
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         self.span.encode(out);
         let stale_at = self.stale_at.map_or(0, |time| time.0.saturating_add(1));

@@ -19,7 +19,7 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 ///
 /// It never repeats an ID, and the IDs of one business ID ascend. They do not run ahead of a healthy
 /// clock, so a restarted program does not repeat them either. To be safe from a clock that is set
-/// back across a restart, use [`after`](Self::after), or let a keyspace mint the IDs.
+/// back across a restart, use [`after`](Self::after), or use a keyspace's `append`.
 ///
 /// Generators that run at the same time need different business IDs.
 ///
