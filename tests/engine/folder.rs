@@ -33,6 +33,36 @@ fn what_tools_and_desktops_leave_in_a_folder_does_not_count() -> Outcome {
     Ok(())
 }
 
+const LOOK_ALIKES: [&str; 5] =
+    ["20240101.tmp", "20240101.wal", "20240101.blob", "20240101-L7.table", "000003.tmp"];
+
+#[test]
+fn the_only_file_of_a_folder_is_left_alone_whatever_its_name() -> Outcome {
+    for name in LOOK_ALIKES {
+        let dir = tempdir()?;
+        fs::write(dir.path().join(name), "theirs")?;
+        drop(Db::open(&dir));
+        assert_eq!(fs::read(dir.path().join(name))?, b"theirs");
+    }
+    Ok(())
+}
+
+#[test]
+fn look_alikes_in_a_database_are_left_alone() -> Outcome {
+    let (dir, db) = fresh(Db::options())?;
+    db.keyspace("raw")?.put("key", "value")?;
+    db.close()?;
+    LOOK_ALIKES.iter().try_for_each(|name| fs::write(dir.path().join(name), "theirs"))?;
+    let db = Db::open(&dir)?;
+    db.keyspace("raw")?.put("key", "another")?;
+    db.compact()?;
+    db.close()?;
+    for name in LOOK_ALIKES {
+        assert_eq!(fs::read(dir.path().join(name))?, b"theirs");
+    }
+    Ok(())
+}
+
 #[test]
 fn a_backup_that_fails_deletes_only_what_it_made() -> Outcome {
     let (dir, db) = fresh(Db::options().memory_map(false))?;
@@ -155,6 +185,21 @@ mod moved {
             db.backup(twins.path("backup"))?;
             assert_whole(&twins.path("checkpoint"), 1000)?;
             assert_whole(&twins.path("backup"), 1000)?;
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn commits_to_a_deleted_folder_fail_and_say_why() -> Outcome {
+        for options in [Db::options(), deferred(MIB)] {
+            let (dir, db) = fresh(options)?;
+            let raw = db.keyspace("raw")?;
+            raw.put("key", "value")?;
+            eventually("the folder is deleted", || fs::remove_dir_all(&dir).is_ok());
+            eventually("commits fail", || raw.put("key", "lost").is_err());
+            assert_fails(raw.put("key", "lost"), ErrorKind::Io, "deleted");
+            assert_fails(db.close(), ErrorKind::Io, "deleted");
+            assert!(!dir.path().exists());
         }
         Ok(())
     }

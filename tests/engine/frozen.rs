@@ -181,6 +181,26 @@ fn the_frozen_database_opens_whole() -> Outcome {
 }
 
 #[test]
+fn what_is_deleted_from_the_frozen_database_is_erased() -> Outcome {
+    let dir = copy_folder(fixture("killed"))?;
+    let holds_a_piece = |(_, bytes): (PathBuf, Vec<u8>)| {
+        bytes
+            .windows(5)
+            .any(|piece| [b"froze", b"rozen", b"depth", b"enoug"].iter().any(|it| *it == piece))
+    };
+    assert!(contents(&dir).into_iter().any(holds_a_piece));
+    let db = with_concat().open(&dir)?;
+    for name in ["none", "fast", "dense", "deep"] {
+        let rows: Keyspace<u64> = db.typed_keyspace(name)?;
+        (0..ROWS).filter(|&n| n != 2).try_for_each(|n| rows.delete(n))?;
+    }
+    db.compact()?;
+    assert!(!contents(&dir).into_iter().any(holds_a_piece));
+    assert_eq!(db.typed_keyspace::<u64>("fast")?.get(2)?, Some(row(2)));
+    Ok(())
+}
+
+#[test]
 fn the_frozen_database_that_was_closed_goes_on() -> Outcome {
     let dir = copy_folder(fixture("closed"))?;
     assert_intact(&dir);

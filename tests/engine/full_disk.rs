@@ -146,7 +146,8 @@ fn needs_root_to_fill_tmpfs() -> Outcome {
 #[test]
 #[ignore = "mounts a file system"]
 fn needs_root_to_delete_on_a_full_disk() -> Outcome {
-    let removals: [fn(&Db, &Keyspace<u64>) -> firndb::Result<()>; 3] = [
+    type Removal = fn(&Db, &Keyspace<u64>) -> firndb::Result<()>;
+    let removals: [Removal; 3] = [
         |db, _| db.drop_keyspace("numbers").map(drop),
         |_, numbers| numbers.clear(),
         |_, numbers| numbers.delete_range(1 << 60..),

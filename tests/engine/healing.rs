@@ -78,7 +78,7 @@ fn writes_go_on_around_damage_in_bounded_space() -> Outcome {
     for key in &patient.lost {
         assert_fails(patient.numbers.get(key), ErrorKind::Corruption, ".table");
         let encoded = &key.to_be_bytes()[..];
-        assert!(range.start <= encoded && range.end.as_ref().unwrap() > &encoded);
+        assert!(range.start <= encoded && range.end.as_ref().unwrap() > encoded);
     }
     let latest = Some(noise(12, VALUE_LEN).into());
     assert!(patient.sound_keys().all(|key| patient.numbers.get(key).unwrap() == latest));

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
 use firndb::{
-    BusinessId, Clock, Db, Epoch, ErrorKind, Keyspace, KeyspaceOptions, ManualClock, Options, Uid64,
+    BusinessId, Clock, Db, Epoch, ErrorKind, Keyspace, KeyspaceOptions, ManualClock, Uid64,
 };
 use tempfile::tempdir;
 

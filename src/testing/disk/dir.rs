@@ -58,14 +58,12 @@ impl Dir for OpenDir {
 
     fn create(&self, name: Name) -> io::Result<Arc<dyn File>> {
         let path = self.path_of(name);
-        let inode = self.disk.call(Call::Name, |state| state.create(&path))?;
-        Ok(Arc::new(Handle::new(&self.disk, inode, &path)))
+        Handle::open(&self.disk, Call::Name, &path, |state| state.create(&path))
     }
 
     fn open(&self, name: Name) -> io::Result<Arc<dyn File>> {
         let path = self.path_of(name);
-        let inode = self.disk.call(Call::Look, |state| state.image.inode(&path))?;
-        Ok(Arc::new(Handle::new(&self.disk, inode, &path)))
+        Handle::open(&self.disk, Call::Look, &path, |state| state.image.inode(&path))
     }
 
     fn reopen(&self, name: Name) -> io::Result<Option<Arc<dyn File>>> {

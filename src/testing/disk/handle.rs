@@ -18,9 +18,21 @@ pub(super) struct Handle {
 }
 
 impl Handle {
-    pub fn new(disk: &Disk, inode: Inode, path: &Path) -> Self {
-        disk.0.lock().open.push(inode);
-        Self { disk: disk.clone(), inode, path: path.to_owned() }
+    /// Opens the inode that `find` gives, in the same step, so that no deletion comes in between.
+    pub fn open(
+        disk: &Disk,
+        call: Call,
+        path: &Path,
+        find: impl FnOnce(&mut State) -> io::Result<Inode>,
+    ) -> io::Result<Arc<dyn File>> {
+        let mut handle = None;
+        let opened = disk.call(call, |state| {
+            let inode = find(state)?;
+            state.open.push(inode);
+            handle = Some(Self { disk: disk.clone(), inode, path: path.to_owned() });
+            Ok(())
+        });
+        opened.map(|()| Arc::new(handle.expect("the call has taken effect")) as _)
     }
 
     fn bytes(&self, call: Call) -> io::Result<Arc<Vec<u8>>> {
@@ -114,7 +126,8 @@ impl File for Handle {
 
     fn map_for_writing(&self) -> Option<Box<dyn WriteMap>> {
         self.disk.call(Call::Map, |state| Ok(!state.sparse)).ok().filter(|&safe| safe)?;
-        let file = Self::new(&self.disk, self.inode, &self.path);
+        self.disk.0.lock().open.push(self.inode);
+        let file = Self { disk: self.disk.clone(), inode: self.inode, path: self.path.clone() };
         Some(Box::new(MappedLog { file, prepared: 0 }))
     }
 }

@@ -40,7 +40,8 @@ struct Judge<'a> {
 impl Judge<'_> {
     fn blames_the_file(&self, error: &Error) {
         assert_eq!(error.kind(), ErrorKind::Corruption, "{error}");
-        assert_eq!(error.location().unwrap().0, self.path, "{error}");
+        // A loss that outlives its file is stored with that file's name alone.
+        assert!(self.path.ends_with(error.location().unwrap().0), "{error}");
     }
 
     fn unless_damaged<T>(&mut self, result: Result<T>) -> Option<T> {
@@ -156,9 +157,8 @@ fn harm_each_file(stride: usize) -> usize {
                     let noticed = check(&sample, image, &path, cases % 2 == 0);
                     let is_padding = matches!(harm, Harm::Flip(at) if bytes[at] == 0);
                     // A mark holds no data, and nothing vouches for the last one.
-                    let is_mark =
-                        matches!(harm, Harm::Flip(at) if kind == "wal" && is_in_a_mark(&bytes, at));
-                    assert!(noticed || is_padding || is_mark, "verify found nothing");
+                    let is_mark = || matches!(harm, Harm::Flip(at) if kind == "wal" && is_in_a_mark(&bytes, at));
+                    assert!(noticed || is_padding || is_mark(), "verify found nothing");
                 });
             }
         }
