@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use super::Output;
 use super::job::{Action, Job, Site};
-use super::pick::move_down;
-use crate::error::{Error, Result};
-use crate::format::entry::Kind;
+use super::pick::{Policy, move_down};
+use crate::error::Result;
 use crate::format::number::Level;
 use crate::key::hash::{KeyDigest, KeyHash};
-use crate::key::order::{Direction, KeyRange};
+use crate::key::order::{Direction, KeyRange, head};
 use crate::read::{Merger, Stack};
 use crate::table::{Draft, Finding, Table, salvage};
-use crate::version::{Run, beneath, overlapping, tables};
+use crate::uid::Uid64;
+use crate::version::{Run, beneath, overlapping};
 
 /// `has_news` says that the keyspace has changed since its quarantine was last looked at.
 pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Option<Job> {
@@ -35,14 +35,6 @@ pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Option<Job> {
         .or_else(|| lift(site.runs))
         .or_else(|| replace_lost_value(site))?;
     Some(Job { urgency: 1.0, ..job })
-}
-
-/// The damage that keeps some tables of `range` in quarantine.
-pub(crate) fn damage_over(runs: &[Arc<Run>], range: &KeyRange) -> Option<Error> {
-    let quarantine = beneath(runs, Level::BOTTOM);
-    overlapping(quarantine, range).next()?;
-    let damaged = overlapping(quarantine, range).chain(tables(quarantine));
-    damaged.filter(|table| table.is_damaged()).find_map(|table| table.survey().first_error())
 }
 
 /// Whether no read can rest on what `table` has lost.
@@ -71,18 +63,29 @@ fn is_superseded(table: &Table, newer: Stack<'_>) -> Result<bool> {
     Ok(lost_keys.is_among(&candidates))
 }
 
-/// Writes what is intact in a table whose losses are superseded.
-pub(super) fn mend(site: Site<'_>, table: &Arc<Table>, older: &[Arc<Run>]) -> Result<Vec<Draft>> {
+/// Writes what is intact in a table whose losses are superseded, less what has expired. Also
+/// returns the last key that the retention has deleted.
+pub(super) fn mend(
+    site: Site<'_>,
+    table: &Arc<Table>,
+    older: &[Arc<Run>],
+) -> Result<(Vec<Draft>, Option<Uid64>)> {
+    let Policy { horizon, floor, .. } = site.policy;
     let survey = table.survey();
     let ranges = table.meta().map_or(Vec::new(), |meta| meta.ranges.to_vec());
     let has_its_ranges = ranges.len() as u64 == table.summary.range_tombstones;
     let output = Output::new(site.store, site.space, table.summary.seq, None);
     let mut output = output.over(older, ranges.into_iter(), Vec::new());
     let mut cause = None;
+    let mut expired = None;
     salvage(table, |finding| match finding {
         Finding::DeletedRange(_) if has_its_ranges => Ok(()),
         Finding::DeletedRange(_) => Err(table.file.corrupt(0, "two reads of its end differ")),
-        Finding::Entry(key, entry) if entry.kind == Kind::Delete => output.add_tombstone(key),
+        Finding::Entry(key, entry) if entry.is_dead(|| horizon) => output.add_tombstone(key),
+        Finding::Entry(key, _) if floor.is_some_and(|floor| key < &floor[..]) => {
+            expired = Some(Uid64::from(head(key)));
+            output.add_tombstone(key)
+        }
         Finding::Entry(key, entry) => output.builder_for(key)?.add(key, entry),
         Finding::Damage(error) => {
             cause = Some(error);
@@ -94,7 +97,7 @@ pub(super) fn mend(site: Site<'_>, table: &Arc<Table>, older: &[Arc<Run>]) -> Re
             Err(cause.take().expect("a loss follows its cause"))
         }
     })?;
-    output.finish()
+    Ok((output.finish()?, expired))
 }
 
 /// Merges into the bottom level a sound table that has no other of the quarantine over it.

@@ -107,7 +107,7 @@ impl Job {
             Action::Quarantine => return Ok(vec![TreeEdit::Quarantine(first)]),
             Action::Drop => (Vec::new(), None),
             Action::Expire => (Vec::new(), Some(Uid64::from(head(&self.span().end)))),
-            Action::Mend => (heal::mend(site, &first, older_than_first)?, None),
+            Action::Mend => heal::mend(site, &first, older_than_first)?,
             Action::Rewrite(changes) => self.rewrite(site, older_than_first, changes, carry_on)?,
             Action::Merge(level) => {
                 target = Target::Level(level);

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::job::{Action, Changes, Job, Site};
 use super::pick::{blob_usage, empty_top, next_overlapped, push_down};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::number::{FileNumber, Level};
 use crate::key::order::KeyRange;
 use crate::table::Table;
@@ -75,21 +75,26 @@ impl Sweep {
                     job
                 }
                 Phase::Relocate(relocate) => {
-                    let uses_one = |table: &Table| {
-                        table
-                            .summary
-                            .blobs
-                            .iter()
-                            .any(|it| relocate.binary_search(&it.number).is_ok())
-                    };
                     let changes = Changes { relocate: relocate.clone(), ..Changes::default() };
-                    return Ok(find_table(live, changes, uses_one));
+                    return Ok(find_table(live, changes, |table| uses_any(table, &relocate)));
                 }
             };
             if job.is_some() {
                 return Ok(job);
             }
         }
+    }
+
+    /// Once there is no next job: the damage that keeps in quarantine a table that was to go.
+    pub fn damage_in_the_way(&self, runs: &[Arc<Run>]) -> Option<Error> {
+        let Phase::Relocate(relocate) = &self.phase else { return None };
+        let is_asked = |table: &Table| self.asked.iter().any(|asked| table.span().overlaps(asked));
+        let quarantine = beneath(runs, Level::BOTTOM);
+        let was_to_go = tables(quarantine).find(|table| {
+            is_asked(table) || has_foreign_symbols(table) || uses_any(table, relocate)
+        })?;
+        let damaged = overlapping(quarantine, was_to_go.span()).chain(tables(quarantine));
+        damaged.filter(|table| table.is_damaged()).find_map(|table| table.survey().first_error())
     }
 
     fn holds(&self, table: &Table) -> bool {
@@ -188,6 +193,11 @@ fn widen(asked: &KeyRange, runs: &[Arc<Run>]) -> KeyRange {
         start: starts.clone().rfind(|start| **start < asked.start).unwrap_or(&all.start).clone(),
         end: starts.clone().find(|start| **start > asked.end).unwrap_or(&all.end).clone(),
     }
+}
+
+/// `blobs` is sorted.
+fn uses_any(table: &Table, blobs: &[FileNumber]) -> bool {
+    table.summary.blobs.iter().any(|used| blobs.binary_search(&used.number).is_ok())
 }
 
 fn has_foreign_symbols(table: &Table) -> bool {

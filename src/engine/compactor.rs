@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Parts;
+use super::{LogSupply, Parts};
 use crate::compaction::{self, Effort, Job, Policy, Site, Sweep, heal, newest_table};
 use crate::env::lock::FairMutex;
 use crate::env::parallel;
@@ -51,6 +51,12 @@ struct Outcome {
     failed: Vec<(KeyspaceId, Error)>,
 }
 
+impl Outcome {
+    fn unless_failed(mut self) -> Result<Self> {
+        self.failed.pop().map_or(Ok(self), |(_, error)| Err(error))
+    }
+}
+
 impl Compactor {
     pub fn await_running(&self) {
         self.schedule.await_turns();
@@ -80,26 +86,33 @@ impl Compactor {
 
     /// Sweeps one range, or else everything. All that it is to cover must have been flushed. Damage
     /// that keeps it from a part is reported when the rest is done.
-    pub fn sweep(&self, parts: &Parts, only: Option<&(KeyspaceId, KeyRange)>) -> Result<()> {
+    pub fn sweep(
+        &self,
+        parts: &Parts,
+        logs: &LogSupply,
+        only: Option<&(KeyspaceId, KeyRange)>,
+    ) -> Result<()> {
+        // The view itself would keep every file that the sweep replaces.
+        let catalog = parts.published.view().catalog.clone();
         let mut damage = None;
-        for space in Vec::from_iter(parts.published.view().catalog.iter().map(|space| space.id)) {
+        for space in catalog.iter().map(|space| space.id) {
             let range = match only {
                 None => Some(KeyRange::all()),
                 Some((id, range)) => (*id == space).then(|| range.clone()),
             };
-            self.sweep_keyspace(parts, space, range.clone())?;
-            let version = parts.published.view().version.clone();
-            damage = damage.or_else(|| heal::damage_over(version.runs(space), &range?));
+            damage = damage.or(self.sweep_keyspace(parts, logs, space, range)?);
         }
         damage.map_or(Ok(()), Err)
     }
 
+    /// Returns the damage that has kept it from a part.
     fn sweep_keyspace(
         &self,
         parts: &Parts,
+        logs: &LogSupply,
         space: KeyspaceId,
         range: Option<KeyRange>,
-    ) -> Result<()> {
+    ) -> Result<Option<Error>> {
         let mut schedule = self.schedule.lock();
         let mut sweep = {
             let manifest = parts.versions.manifest();
@@ -111,24 +124,31 @@ impl Compactor {
             }
             Sweep::new(runs, range, parts.store.folder.new_number())
         };
+        // Commits wait while the reserve is being spent, so that lasts for one job at a time.
+        let mut spending = None;
         loop {
             let plan = Plan::new(parts, Effort::Sweep)?;
             let Some(site) = plan.catalog.get(space).map(|space| plan.site(space)) else {
-                return Ok(());
+                return Ok(None);
             };
             let mut advanced = sweep.clone();
             let job = match schedule.heal(site) {
                 None => advanced.next(site)?,
                 healing => healing,
             };
-            let Some(job) = job else { return Ok(()) };
+            let Some(job) = job else { return Ok(advanced.damage_in_the_way(site.runs)) };
             // Another compaction would only join the pieces again.
             let must_go_on = job.only_splits();
-            let mut outcome = plan.run(vec![(space, job)])?;
-            outcome.failed.pop().map_or(Ok(()), |(_, error)| Err(error))?;
-            if !outcome.must_choose_again {
-                sweep = advanced;
+            match plan.run(vec![(space, job)]).and_then(Outcome::unless_failed) {
+                Err(error) if error.is_disk_full() && spending.is_none() => {
+                    spending = Some(logs.spend_reserve(parts));
+                    continue;
+                }
+                Err(error) => return Err(error),
+                Ok(outcome) if outcome.must_choose_again => {}
+                Ok(_) => sweep = advanced,
             }
+            spending = None;
             if !must_go_on {
                 drop(schedule);
                 schedule = self.schedule.lock();

@@ -5,7 +5,7 @@
 
 use super::Parts;
 use crate::env::fs::Name;
-use crate::env::lock::Mutex;
+use crate::env::lock::{Condvar, Mutex};
 use crate::error::Result;
 use crate::version::Edit;
 use crate::wal::Log;
@@ -17,6 +17,7 @@ const RESERVE_STEP: u64 = 16 << 10;
 pub(super) struct LogSupply {
     /// Held while a log is made or the reserve changes. It counts those who are spending the reserve.
     spenders: Mutex<usize>,
+    spending_ended: Condvar,
 }
 
 /// While one of these lives, the reserve's space is free for use.
@@ -29,13 +30,14 @@ impl LogSupply {
     /// Makes sure of a spare log with room for `bytes`. Logs grow sixteenfold, up to full size. One
     /// that `relieves_the_disk` is the smallest that will do, and comes out of the reserve.
     pub fn add_spare(&self, parts: &Parts, bytes: usize, relieves_the_disk: bool) -> Result<()> {
-        let spenders = self.spenders.lock();
+        // An ordinary log would take the reserve back from those who are freeing space with it.
+        let must_wait = |spenders: &mut usize| *spenders > 0 && !relieves_the_disk;
+        let _spenders = self.spending_ended.wait_while(self.spenders.lock(), None, must_wait);
         parts.health.check_writable()?;
         let Some(last_len) = parts.commits.log_to_outgrow(bytes) else { return Ok(()) };
         let folder = &parts.store.folder;
         let least = Log::len_for(bytes);
-        let is_short_of_space = *spenders > 0;
-        let mut len = if is_short_of_space {
+        let mut len = if relieves_the_disk {
             least
         } else {
             (16 * last_len).min(parts.store.sizes.log).max(least)
@@ -108,6 +110,7 @@ impl LogSupply {
 impl Drop for Spending<'_> {
     fn drop(&mut self) {
         *self.supply.spenders.lock() -= 1;
+        self.supply.spending_ended.notify_all();
         self.supply.adjust_reserve(self.parts);
     }
 }

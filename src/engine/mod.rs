@@ -186,11 +186,18 @@ impl Engine {
     /// one range of one keyspace, or else everywhere.
     pub fn compact(&self, only: Option<(KeyspaceId, KeyRange)>) -> Result<()> {
         self.flush_all()?;
-        self.with_room(|| self.compactor.sweep(&self.parts, only.as_ref()))?;
+        let sweep = || self.compactor.sweep(&self.parts, &self.logs, only.as_ref());
+        match sweep() {
+            Err(error) if error.is_disk_full() => {
+                drop(self.reclaim());
+                sweep()?;
+            }
+            swept => swept?,
+        }
         // A flush that began meanwhile holds on to the files that were there then.
         self.flusher.await_running();
         self.logs.adjust_reserve(&self.parts);
-        Ok(())
+        self.store().folder.retry_removals()
     }
 
     /// Records that a retention is deleting `key`. Its keyspace must have been flushed.

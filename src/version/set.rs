@@ -77,7 +77,10 @@ impl VersionSet {
 
         let version = next.version.clone();
         let old = std::mem::replace(&mut state.manifest, Arc::new(next));
-        old.version.files().for_each(|file| file.set_obsolete(!names.contains(&file.name)));
+        for file in old.version.files().filter(|file| !names.contains(&file.name)) {
+            folder.note_obsolete(file.name);
+            file.set_obsolete(true);
+        }
         drop(state);
         Ok(version)
     }
@@ -102,6 +105,7 @@ impl VersionSet {
     pub fn close(&self) {
         let mut state = self.state.lock();
         state.manifest = Arc::default();
+        self.store.folder.remove_unwanted();
         self.store.folder.release();
         state.folder_lock = None;
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use firndb::{Db, Keyspace, ManualClock};
+use firndb::{Db, Keyspace, ManualClock, Options};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -152,5 +152,48 @@ fn erasing_one_customer_rewrites_little_of_the_rest() -> Outcome {
     let rewritten = (db.stats()?.table_bytes_written - before) as usize;
     assert!(rewritten < bytes_in(&dir, ".table") / 8, "{rewritten}");
     assert_eq!(rows.iter().count(), 39_900);
+    Ok(())
+}
+
+#[test]
+fn a_snapshot_that_outlives_the_database_keeps_no_file() -> Outcome {
+    let (dir, db) = fresh(deferred(MIB))?;
+    let files = fill(&db, put)?;
+    let snapshot = db.snapshot();
+    files.delete_prefix(format!("{ERASED}/"))?;
+    db.compact()?;
+    db.close()?;
+    drop(snapshot);
+    assert!(files_with_the_secret(&dir).is_empty());
+    Ok(())
+}
+
+/// Flips a bit in the middle of the first of the largest tables, and opens the database again.
+fn damage_a_table(db: Db, dir: &Path, options: Options) -> Outcome<Db> {
+    db.close()?;
+    let (path, len) = files(dir, ".table").into_iter().max_by_key(|file| file.1).unwrap();
+    let mut bytes = std::fs::read(&path)?;
+    bytes[len / 2] ^= 1;
+    std::fs::write(&path, bytes)?;
+    Ok(options.open(dir)?)
+}
+
+#[test]
+fn a_table_that_is_mended_on_the_way_loses_what_has_expired() -> Outcome {
+    let clock = ManualClock::new(start_time());
+    let options = deferred(256 * MIB).clock(clock.clone());
+    let (dir, db) = fresh(options.clone())?;
+    let rows: Keyspace<u64> = db.typed_keyspace("rows")?;
+    rows.put_expiring(0, SECRET, HOUR)?;
+    (1..1000).try_for_each(|n| rows.put(n, noise(n, 200)))?;
+    db.compact()?;
+    let db = damage_a_table(db, dir.path(), options)?;
+    let rows: Keyspace<u64> = db.typed_keyspace("rows")?;
+    let lost = Vec::from_iter((0..1000).filter(|&n| rows.get(n).is_err()));
+    assert!(!lost.is_empty() && !files_with_the_secret(&dir).is_empty());
+    lost.iter().try_for_each(|n| rows.delete(n))?;
+    clock.advance(HOUR);
+    db.compact()?;
+    assert!(files_with_the_secret(&dir).is_empty());
     Ok(())
 }

@@ -74,7 +74,9 @@ impl<K: KeyType> BulkLoad<K> {
 
     /// Makes the entries one synced commit. Other commits pause for a flush meanwhile.
     pub fn commit(self) -> Result<()> {
-        self.keyspace.engine().ingest(self.keyspace.binding.space.id, self.output?.finish()?)
+        let engine = self.keyspace.engine();
+        engine.health().check_writable()?;
+        engine.ingest(self.keyspace.binding.space.id, self.output?.finish()?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Creating, finding, changing and dropping keyspaces.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use super::Keyspace;
 use crate::commit::{Durability, Latest};
 use crate::engine::Engine;
 use crate::engine::background::Running;
-use crate::env::clock::millis;
+use crate::env::clock::{Timestamp, millis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::number::KeyspaceId;
 use crate::format::ops::Ops;
@@ -130,11 +131,13 @@ pub(crate) fn define<K>(
     options: &KeyspaceOptions,
 ) -> Result<Keyspace<K>> {
     let engine = &*running.engine;
-    // A longer retention must not bring back what has expired and is not yet deleted.
+    // A longer retention must not bring back what has expired and is not yet deleted. Nor may that
+    // be deleted before it has been recorded for followers.
+    let recorded_until = Cell::new(Timestamp(u64::MAX));
     let delete_expired = |space: &Space, ops: &mut Ops| {
         let lengthens =
             |kept: Duration| options.retention.is_some_and(|new| new.is_none_or(|new| new > kept));
-        let floor = space.info.floor(|| engine.clock().reading().vouched);
+        let floor = space.info.floor(|| engine.clock().reading().vouched.min(recorded_until.get()));
         let floor = floor.filter(|_| space.info.retention.is_some_and(lengthens));
         let end = floor.map_or(Vec::new(), Vec::from).into();
         ops.delete_range(space.id, &KeyRange { end, ..KeyRange::all() })
@@ -163,7 +166,7 @@ pub(crate) fn define<K>(
         // New options show a moment before their commit does, so the deletion also goes ahead.
         if let Ok(stored) = find::<K>(running, name) {
             if ops.footprint.count > 1 {
-                record_expiry(engine, stored.binding.space.id)?;
+                recorded_until.set(record_expiry(engine, stored.binding.space.id)?);
             }
             engine.update(stored.binding.space.id, Durability::Deferred, |latest, ops| {
                 delete_expired(latest.space, ops)
@@ -179,19 +182,22 @@ pub(crate) fn define<K>(
 }
 
 /// Notes, for followers, the last entry that a keyspace's retention is about to have deleted.
-fn record_expiry(engine: &Engine, space: KeyspaceId) -> Result<()> {
-    /// More than passes between this and the deletion.
+/// Returns the time up to which that holds.
+fn record_expiry(engine: &Engine, space: KeyspaceId) -> Result<Timestamp> {
+    /// More than usually passes between this and the deletion.
     const MARGIN_MS: u64 = 100;
     engine.flush_all()?;
     let (seq, view) = engine.published().load();
     let stack = view.stack(space, seq)?;
     let vouched = engine.clock().reading().vouched;
-    let end = stack.retained(KeyRange::all(), vouched.plus(MARGIN_MS)).start;
+    let until = vouched.plus(MARGIN_MS);
+    let end = stack.retained(KeyRange::all(), until).start;
     let expired = KeyRange { end, ..KeyRange::all() };
     let mut scan = Scan::new(stack, &expired, vouched);
     scan.keys_only = true;
     scan.step(Direction::Backward)?;
-    scan.key().map_or(Ok(()), |key| engine.record_expiry(space, Uid64::from(head(key))))
+    scan.key().map_or(Ok(()), |key| engine.record_expiry(space, Uid64::from(head(key))))?;
+    Ok(until)
 }
 
 pub(crate) fn remove(engine: &Engine, name: &str) -> Result<bool> {

@@ -283,7 +283,9 @@ impl Writer {
         let view = View::clone(&context.published.view());
         let vouched = context.clock.reading().vouched;
         let to_come = if self.replaying { Timestamp(0) } else { vouched };
-        Cut { seq: self.last, horizon: Horizon::new(vouched, to_come, &view.memtables), view }
+        // A bulk load shows in the view a moment before the writer hears of it.
+        let seq = self.last.max(view.version.flushed);
+        Cut { seq, horizon: Horizon::new(vouched, to_come, &view.memtables), view }
     }
 
     pub fn sealed(&self, context: &Context) -> Option<Sealed> {

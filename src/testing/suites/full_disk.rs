@@ -66,3 +66,41 @@ fn deleting_works_and_makes_room() {
         }
     }
 }
+
+#[test]
+fn compacting_needs_little_room() {
+    let disk = Disk::default();
+    let options = Db::options().durability(Durability::Deferred).memory_limit(256 << 10);
+    let db = disk.mount(options).open(DIR).unwrap();
+    let numbers: Keyspace<u32> = db.typed_keyspace("numbers").unwrap();
+    let put = |number| numbers.put(number, value(number, 200));
+    (0..10_000).try_for_each(put).unwrap();
+    db.compact().unwrap();
+    (0..10_000).step_by(50).try_for_each(put).unwrap();
+    db.flush().unwrap();
+
+    let used = disk.image().space_used();
+    disk.0.lock().capacity = Some(used + used / 4);
+    db.compact().unwrap();
+    assert_eq!(numbers.iter().count(), 10_000);
+}
+
+#[test]
+fn deleting_works_while_others_try_to_write() {
+    for _ in 0..10 {
+        let disk = Disk::default();
+        disk.0.lock().capacity = Some(CAPACITY);
+        let options = Db::options().durability(Durability::Deferred);
+        let db = disk.mount(options).open(DIR).unwrap();
+        let numbers: Keyspace<u32> = db.typed_keyspace("numbers").unwrap();
+        let count = fill(&numbers, 200);
+        std::thread::scope(|scope| {
+            let deleting = scope.spawn(|| numbers.delete_range(..count));
+            while !deleting.is_finished() {
+                let _may_not_fit = numbers.put(count, value(count, 200));
+            }
+            deleting.join().unwrap().unwrap();
+        });
+        assert_eq!(numbers.range(..count).count(), 0);
+    }
+}

@@ -474,3 +474,24 @@ fn a_flush_keeps_the_expiry_of_a_value_that_a_new_operator_has_merged() {
     assert!(!files(&site.disk.image(), "table").is_empty());
     assert_eq!(hits.get("page").unwrap(), None);
 }
+
+#[test]
+fn a_compaction_that_succeeds_has_deleted_every_file_that_it_replaced() {
+    let holds_a_value = |site: &Site| {
+        let files = site.disk.image().files_in(DIR);
+        files.into_iter().any(|(_, bytes)| bytes.windows(6).any(|piece| piece == b"secret"))
+    };
+    for after in 0.. {
+        let site = Site::new(deferred());
+        site.numbers.put(0, "secret").unwrap();
+        site.db.flush().unwrap();
+        site.numbers.delete(0).unwrap();
+        assert!(holds_a_value(&site));
+        site.disk.0.lock().fault = Some(Fault { only: Some(Call::Name), after, ..Fault::ONCE });
+        let compacted = site.db.compact();
+        assert!(compacted.is_err() || !holds_a_value(&site), "call {after} failed");
+        if site.disk.0.lock().failures == 0 {
+            return compacted.unwrap();
+        }
+    }
+}

@@ -5,15 +5,19 @@
 //! before it takes any lock.
 
 mod life;
+mod removal;
 mod reserve;
 #[cfg(all(test, unix, not(miri)))]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+
+use removal::Reprieve;
 
 use super::{Descriptors, Dir, File, FileSystem, Listing, Name, lock};
 use crate::env::process::Origin;
@@ -54,6 +58,7 @@ pub(crate) struct Folder {
     /// It was empty when established, and must still be when it is locked.
     expect_empty: AtomicBool,
     next_number: AtomicU64,
+    unwanted: Mutex<BTreeMap<Name, Reprieve>>,
 }
 
 impl Folder {
@@ -78,6 +83,7 @@ impl Folder {
             may_change: true,
             expect_empty: AtomicBool::new(false),
             next_number: AtomicU64::new(1),
+            unwanted: Mutex::default(),
         }
     }
 
@@ -228,21 +234,5 @@ impl Folder {
     pub(super) fn hard_link(&self, name: Name, target: &Self) -> Result<()> {
         let into = target.opened_to_change()?;
         self.opened()?.hard_link(name, &*into).context("link", &self.path(name))
-    }
-
-    /// Deletes a file that nothing needs. If that fails, the next open tries again.
-    pub fn remove(&self, name: Name) {
-        if let Ok(dir) = self.opened_to_change()
-            && let Err(cause) = remove_if_present(&*dir, name)
-        {
-            log::warn!("cannot delete {}: {cause}", self.path(name).display());
-        }
-    }
-}
-
-fn remove_if_present(dir: &dyn Dir, name: Name) -> io::Result<()> {
-    match dir.remove(name) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
     }
 }

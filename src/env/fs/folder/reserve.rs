@@ -2,7 +2,8 @@
 
 use std::io;
 
-use super::{Folder, remove_if_present};
+use super::Folder;
+use super::removal::remove_if_present;
 use crate::env::fs::Name;
 use crate::error::{Context, Result};
 

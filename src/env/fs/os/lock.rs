@@ -34,11 +34,16 @@ pub struct FileLock {
 }
 
 impl FileLock {
-    /// Fails with `WouldBlock`. No other descriptor may be a duplicate of `file`.
-    pub fn new(file: File) -> io::Result<Self> {
+    /// Locks the file that `open` gives, of which no other descriptor may be a duplicate. Fails with
+    /// `WouldBlock`.
+    pub fn new(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
         add_fork_handlers()?;
         let origin = Origin::here();
-        list().push(file.as_raw_fd());
+        // No fork comes between the opening and the listing.
+        let mut listed = list();
+        let file = open()?;
+        listed.push(file.as_raw_fd());
+        drop(listed);
         let locked = file.try_lock();
         let lock = Self { file: Some(file), origin };
         match locked {

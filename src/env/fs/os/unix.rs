@@ -13,7 +13,7 @@ use rustix::fs::{linkat, openat, renameat, statat, unlinkat};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::lock::FileLock;
-use super::{mount, resolve};
+use super::{is_out_of_descriptors, mount, resolve};
 use crate::env::fs::{Dir, File, IfAbsent, Lock, Name};
 
 /// The unit of `st_blocks`.
@@ -78,15 +78,16 @@ impl Dir for OpenDir {
     /// Locks the folder itself, which nobody can delete as stale. The lock file is for release 0.1,
     /// and for file systems that lock no folders, or only within one machine.
     fn lock(&self, if_absent: IfAbsent) -> io::Result<Lock> {
-        let folder = match FileLock::new(self.open_itself()?) {
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return Err(cause),
+        let is_held = |cause: &io::Error| cause.kind() == io::ErrorKind::WouldBlock;
+        let folder = match FileLock::new(|| self.open_itself()) {
+            Err(cause) if is_held(&cause) || is_out_of_descriptors(&cause) => return Err(cause),
             locked => locked.ok(),
         };
         let mut flags = OFlags::WRONLY;
         flags.set(OFlags::CREATE, if_absent == IfAbsent::Create);
-        let file = match self.open_with(Name::Lock, flags) {
-            Err(_) if if_absent == IfAbsent::Skip => None,
-            opened => Some(FileLock::new(opened?)?),
+        let file = match FileLock::new(|| self.open_with(Name::Lock, flags)) {
+            Err(cause) if if_absent == IfAbsent::Skip && !is_held(&cause) => None,
+            locked => Some(locked?),
         };
         Ok(Box::new((file, folder)))
     }
