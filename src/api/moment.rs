@@ -102,7 +102,7 @@ impl Moment {
         let (stack, mut keys) = (self.stack(binding)?, keys.into_iter().fuse());
         let mut values = Vec::with_capacity(keys.size_hint().0);
         loop {
-            let mut group = SmallVec::<[KeyBuf; OVERLAPPED_GETS]>::new();
+            let mut group = SmallVec::<KeyBuf, OVERLAPPED_GETS>::new();
             for key in keys.by_ref().take(OVERLAPPED_GETS) {
                 let mut encoded = KeyBuf::new();
                 key.with_encoded(|key| encoded.extend_from_slice(key));

@@ -2,13 +2,14 @@
 
 use std::{any, io};
 
+use postcard::{DecodeError, DeserializerError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Db, ErrorKind, Keyspace};
 
 pub(super) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
-    postcard::to_stdvec(value).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))
+    postcard::to_vec(value).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))
 }
 
 /// The format does not describe itself, so bytes left over mean that another type was stored.
@@ -16,6 +17,7 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     let why = match postcard::take_from_bytes(bytes) {
         Ok((value, [])) => return Ok(value),
         Ok(_) => "bytes are left over".to_owned(),
+        Err(DeserializerError::Decode(DecodeError::Pop(_))) => "the bytes end early".to_owned(),
         Err(error) => error.to_string(),
     };
     Err(invalid(format!("cannot decode {}: {why}", any::type_name::<T>())))

@@ -27,7 +27,7 @@ pub(crate) struct Merger<'a> {
     sources: Vec<Source<'a>>,
     /// The sources that have an entry, in the order that those entries come. Among equal keys, the
     /// newest is first. A step that stays on the winning source costs one comparison.
-    order: SmallVec<[Slot; 8]>,
+    order: SmallVec<Slot, 8>,
     /// The sources that have range tombstones, each with what [`Source::clear_to`] last said.
     with_ranges: Vec<(u32, Bytes)>,
     direction: Direction,

@@ -219,13 +219,13 @@ impl<'a> Stack<'a> {
     pub fn for_each_of<'k>(
         &self,
         keys: impl Iterator<Item = &'k [u8]>,
-    ) -> SmallVec<[Self; OVERLAPPED_GETS]> {
+    ) -> SmallVec<Self, OVERLAPPED_GETS> {
         let start = |key| {
             let (table, hash) = (self.runs.last()?.find(key)?, KeyHash::of(key));
             table.prefetch_index(key, hash);
             Some((table, key, hash))
         };
-        let started: SmallVec<[_; OVERLAPPED_GETS]> = keys.map(start).collect();
+        let started: SmallVec<_, OVERLAPPED_GETS> = keys.map(start).collect();
         let locate = |(table, key, hash)| Table::locate(table, key, hash, false).ok();
         started
             .into_iter()

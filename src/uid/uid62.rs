@@ -103,7 +103,7 @@ impl Display for Uid62 {
     }
 }
 
-type Text = SmallVec<[u8; MAX_TEXT_LEN]>;
+type Text = SmallVec<u8, MAX_TEXT_LEN>;
 
 /// Returns the count of digits.
 fn push_number(text: &mut Text, mut number: u32) -> usize {

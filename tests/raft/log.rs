@@ -57,7 +57,7 @@ fn a_command_that_could_not_be_applied_is_neither_made_nor_decoded() {
     assert!(Command::put("key", vec![0; Command::MAX_VALUE_LEN + 1]).is_err());
 
     let decode = |key: Bytes| {
-        postcard::from_bytes::<Command>(&postcard::to_stdvec(&(key, None::<Bytes>)).unwrap())
+        postcard::from_bytes::<Command>(&postcard::to_vec(&(key, None::<Bytes>)).unwrap())
     };
     assert!(decode(long_key.slice(1..)).is_ok());
     assert!(decode(long_key).is_err());

@@ -60,7 +60,7 @@ impl Peer {
     }
 
     async fn send<T: DeserializeOwned>(&self, message: Message) -> Result<T> {
-        self.call("message", io::Cursor::new(postcard::to_stdvec(&message)?), PATIENCE).await
+        self.call("message", io::Cursor::new(postcard::to_vec(&message)?), PATIENCE).await
     }
 
     async fn call<T: DeserializeOwned>(
@@ -136,8 +136,11 @@ impl RaftNetworkV2<Types> for Peer {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let vote = postcard::to_stdvec(&vote).map_err(Unreachable::from_string)?;
-        let body = io::Cursor::new(vote).chain(snapshot.snapshot.into_reader());
+        let vote = postcard::to_vec(&vote).map_err(Unreachable::from_string)?;
+        let len = u8::try_from(vote.len()).map_err(Unreachable::from_string)?;
+        let body = io::Cursor::new([len])
+            .chain(io::Cursor::new(vote))
+            .chain(snapshot.snapshot.into_reader());
         tokio::select! {
             closed = cancel => Err(closed.into()),
             sent = self.call("snapshot", body, option.hard_ttl()) => {

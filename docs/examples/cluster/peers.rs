@@ -1,6 +1,6 @@
 //! The receiving end of the calls between nodes.
 
-use std::io;
+use std::io::{self, Read};
 
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -30,22 +30,25 @@ async fn answer(State(node): State<Node>, body: Bytes) -> Result<Vec<u8>, Refusa
     Ok(match postcard::from_bytes(&body)? {
         Message::Append(request) => {
             let result = node.raft.append_entries(request).await?;
-            postcard::to_stdvec::<StreamAppendResult<Types>>(&result.map_err(Into::into))?
+            postcard::to_vec::<StreamAppendResult<Types>>(&result.map_err(Into::into))?
         }
-        Message::Vote(request) => postcard::to_stdvec(&node.raft.vote(request).await?)?,
-        Message::PreVote(request) => postcard::to_stdvec(&node.raft.pre_vote(request).await?)?,
-        Message::Lead(task) => postcard::to_stdvec(&timeout(PATIENCE, node.lead(task)).await??)?,
+        Message::Vote(request) => postcard::to_vec(&node.raft.vote(request).await?)?,
+        Message::PreVote(request) => postcard::to_vec(&node.raft.pre_vote(request).await?)?,
+        Message::Lead(task) => postcard::to_vec(&timeout(PATIENCE, node.lead(task)).await??)?,
     })
 }
 
-/// The body is the sender's vote and then the snapshot, which goes to the disk as it arrives.
+/// The body is a length, the sender's vote, and the snapshot, which goes to the disk as it arrives.
 async fn install(State(node): State<Node>, body: Body) -> Result<Vec<u8>, Refusal> {
     let input = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let (input, store) = (SyncIoBridge::new(input), node.store);
+    let (mut input, store) = (SyncIoBridge::new(input), node.store);
     let receive = move || -> Result<_> {
-        let (vote, (input, _)) = postcard::from_io((input, &mut []))?;
-        Ok((vote, store.receive::<Types>(input)?))
+        let mut len = [0];
+        input.read_exact(&mut len)?;
+        let mut vote = vec![0; len[0].into()];
+        input.read_exact(&mut vote)?;
+        Ok((postcard::from_bytes(&vote)?, store.receive::<Types>(input)?))
     };
     let (vote, snapshot) = spawn_blocking(receive).await??;
-    Ok(postcard::to_stdvec(&node.raft.install_full_snapshot(vote, snapshot).await?)?)
+    Ok(postcard::to_vec(&node.raft.install_full_snapshot(vote, snapshot).await?)?)
 }

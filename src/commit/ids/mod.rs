@@ -46,7 +46,7 @@ pub(crate) struct Minter<'a> {
     count: u64,
     /// The milliseconds by which it has run further ahead of the clock than it may.
     overdrawn_ms: u64,
-    minted: SmallVec<[(KeyspaceId, Uid64); 2]>,
+    minted: SmallVec<(KeyspaceId, Uid64), 2>,
     /// Once an ID has turned out to be occupied: a recent state, in which each is looked up first.
     recent: Option<(Arc<View>, Seq)>,
 }
