@@ -218,7 +218,7 @@ impl Db {
         Stats::of(self.engine())
     }
 
-    /// Syncs all commits, ends the background threads and frees the lock. Other handles then return
+    /// Syncs all commits, ends the background work and frees the lock. Other handles then return
     /// errors. Dropping the last handle does the same, but can only log an error.
     pub fn close(&self) -> Result<()> {
         self.running.close()

@@ -78,6 +78,7 @@ impl Options {
     /// The clock for IDs, expiry and retention, in place of the system's.
     pub fn clock(mut self, clock: impl Clock) -> Self {
         self.config.clock = Arc::new(clock);
+        self.config.has_own_clock = true;
         self
     }
 

@@ -225,6 +225,17 @@ impl Pipeline {
         self.context.alarms.compaction.ring();
     }
 
+    /// Has the next commit call [`Self::wake`], unless there is one after `seen` or a mark to sync.
+    /// Returns whether it will.
+    pub fn sleep(&self, seen: Seq) -> bool {
+        self.writer.0.lock().sleep(seen)
+    }
+
+    pub fn wake(&self) {
+        self.writer.0.lock().wake();
+        self.context.alarms.log.ring();
+    }
+
     /// Holds back all commits, and seals those so far. Returns the place that is left for a bulk
     /// load of `space`.
     pub fn pause(&self, space: KeyspaceId) -> Result<Seq> {

@@ -15,5 +15,5 @@ mod sweep;
 pub(crate) use flush::{newest_table, write_memtables};
 pub(crate) use job::{Job, Site};
 pub(crate) use output::Output;
-pub(crate) use pick::{Effort, Policy, pick};
+pub(crate) use pick::{Effort, Policy, next_expiry, pick};
 pub(crate) use sweep::Sweep;

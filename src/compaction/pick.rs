@@ -12,6 +12,7 @@ use crate::env::clock::Timestamp;
 use crate::env::fs::DataFile;
 use crate::format::number::{FileNumber, Level};
 use crate::table::Table;
+use crate::version::catalog::KeyspaceInfo;
 use crate::version::{Run, beneath, overlapping, tables, top_runs};
 
 /// Under load, a byte moving down may cost the rewriting of this many; at rest, of the second.
@@ -62,6 +63,16 @@ pub(crate) fn pick(site: Site<'_>) -> Option<Job> {
         .or_else(|| tree.worth_merging_at_rest())
         .or_else(|| tree.garbage())
         .or_else(|| tree.small_neighbours())
+}
+
+/// The first time after `since` at which a table goes stale, or is past its retention.
+pub(crate) fn next_expiry(
+    runs: &[Arc<Run>],
+    info: &KeyspaceInfo,
+    since: Timestamp,
+) -> Option<Timestamp> {
+    let times = |table: &Arc<Table>| [table.summary.stale_at, info.floor_passes(&table.span().end)];
+    tables(runs).flat_map(times).flatten().filter(|&time| time > since).min()
 }
 
 /// Each blob file, and how many of its bytes are still pointed to.

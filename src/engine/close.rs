@@ -25,9 +25,7 @@ impl Engine {
     fn seal(&self) -> Result<()> {
         let parts = &self.parts;
         let status = self.logs.between_logs(|| parts.commits.status());
-        if let Err(error) = self.check_present() {
-            parts.health.fail(error);
-        }
+        let _reported_by_the_health_checks_below = self.check_present();
         // If a flush fails, the logs still hold everything.
         let mut flushed = Ok(());
         if status.recovering || status.log_bytes > KEPT_LOG_BYTES {

@@ -62,6 +62,11 @@ impl Compactor {
         self.schedule.await_turns();
     }
 
+    /// Whether the next step may pass over a keyspace whose compaction has failed.
+    pub fn is_backing_off(&self) -> bool {
+        !self.schedule.lock().retry_at.is_empty()
+    }
+
     /// Runs the most urgent job, or several small ones. Returns whether there was any.
     pub fn step(&self, parts: &Parts, effort: Effort) -> Result<bool> {
         let mut schedule = match (self.schedule.try_lock(), effort) {

@@ -16,6 +16,7 @@ pub(crate) struct Config {
     pub map: bool,
     pub operators: Operators,
     pub clock: Arc<dyn Clock>,
+    pub has_own_clock: bool,
     pub fs: Arc<dyn FileSystem>,
     /// Without threads, a run is repeatable: work is done only by the calls that need it.
     pub threads: bool,
@@ -31,6 +32,7 @@ impl Default for Config {
             map: true,
             operators: Operators::default(),
             clock: Arc::new(SystemClock),
+            has_own_clock: false,
             fs: Arc::new(OsFileSystem),
             threads: true,
         }

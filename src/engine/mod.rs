@@ -24,12 +24,12 @@ use log_supply::LogSupply;
 
 use crate::commit::{Context, Cut, IdAllocator, Pipeline};
 use crate::compaction::Effort;
-use crate::env::alarm::Alarms;
 use crate::env::fs::Lock;
 use crate::env::health::Health;
 use crate::env::lock::Mutex;
+use crate::env::pool::Alarms;
 use crate::env::timekeeper::Timekeeper;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::number::{FileNumber, KeyspaceId};
 use crate::key::order::KeyRange;
 use crate::read::{Published, View};
@@ -213,10 +213,15 @@ impl Engine {
         self.logs.add_spare(&self.parts, bytes, false)
     }
 
-    /// An error if something else has deleted the files that commits go to.
+    /// Stops all writing if something else has deleted the files that commits go to.
     fn check_present(&self) -> Result<()> {
-        self.store().folder.check_present()?;
-        self.commits().check_logs_present()
+        let present = self.store().folder.check_present();
+        let present = present.and_then(|()| self.commits().check_logs_present());
+        // A close releases the folder, which is no failure.
+        present.map_err(|error| match error.kind() {
+            ErrorKind::Closed => error,
+            _ => self.health().fail(error),
+        })
     }
 
     /// Does `work`. If the disk is full, frees what it can and does it once more.

@@ -134,6 +134,8 @@ impl Engine {
                 self.flusher.await_running();
                 Ok(())
             }
+            // Nothing has watched the folder meanwhile.
+            WriteStall::Asleep => self.check_present().map(|()| self.commits().wake()),
             WriteStall::Flush => self.flusher.flush_for_room(parts),
             WriteStall::FlushAll => self.flusher.flush_all(parts),
             WriteStall::Compaction => {

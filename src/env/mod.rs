@@ -1,12 +1,12 @@
 //! Files, the clock, threads and budgets: the only contact with the outside.
 
-pub(crate) mod alarm;
 pub(crate) mod clock;
 pub(crate) mod cpu;
 pub(crate) mod fs;
 pub(crate) mod health;
 pub(crate) mod lock;
 pub(crate) mod parallel;
+pub(crate) mod pool;
 pub(crate) mod process;
 pub(crate) mod sizes;
 pub(crate) mod sync;

@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::format::encoding::{Decoder, Encode};
 use crate::format::number::KeyspaceId;
 use crate::format::operator::{Operator, Operators};
+use crate::key::order::head;
 use crate::uid::Epoch;
 use crate::version::gaps::Gaps;
 
@@ -60,6 +61,12 @@ impl KeyspaceInfo {
         let expired = self.retention.map(millis)? + self.epoch.unix_millis();
         let first_kept = (now().0 + 1).saturating_sub(expired);
         Some(first_kept.saturating_mul(1 << 22).to_be_bytes())
+    }
+
+    /// A time from which [`Self::floor`] is above `key`, at most a millisecond late.
+    pub(crate) fn floor_passes(&self, key: &[u8]) -> Option<Timestamp> {
+        let expired = self.retention.map(millis)? + self.epoch.unix_millis();
+        Some(Timestamp(expired + (head(key) >> 22)))
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {

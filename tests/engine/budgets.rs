@@ -130,3 +130,40 @@ fn reads_go_on_when_the_program_has_taken_every_descriptor() -> Outcome {
     drop(taken);
     await_kill()
 }
+
+/// How often each of the pool's threads has been woken.
+fn wakeups_of_the_pool() -> Vec<String> {
+    let statuses = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
+    let statuses = statuses.filter_map(|task| fs::read_to_string(task.join("status")).ok());
+    let is_count = |line: &&str| line.starts_with("voluntary_ctxt_switches");
+    let ours = statuses.filter(|status| status.contains("firndb-pool"));
+    ours.map(|status| status.lines().find(is_count).unwrap().to_owned()).collect()
+}
+
+#[test]
+fn idle_databases_share_a_few_threads_and_wake_none() -> Outcome {
+    let Some((dir, _)) = role() else {
+        return Child::spawn_limited(&tempdir()?, 0, 1024)?.kill_when_done();
+    };
+    let databases = all((0..40).map(|n| deferred(MIB).open(dir.join(n.to_string()))));
+    for db in &databases {
+        db.keyspace("raw")?.put_expiring("key", "value", HOUR)?;
+    }
+    eventually("no thread wakes for two seconds", || {
+        let before = wakeups_of_the_pool();
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        wakeups_of_the_pool() == before
+    });
+    assert!((1..=16).contains(&wakeups_of_the_pool().len()));
+
+    // The first commit after a sleep is not the one that goes unchecked.
+    let raw = databases[0].keyspace("raw")?;
+    fs::remove_dir_all(dir.join("0"))?;
+    assert_fails(raw.put("key", "lost"), firndb::ErrorKind::Io, "deleted");
+    databases[1].keyspace("raw")?.delete("key")?;
+    eventually("its space returns", || files(dir.join("1"), ".wal").is_empty());
+
+    drop((raw, databases));
+    eventually("the threads end", || wakeups_of_the_pool().is_empty());
+    await_kill()
+}

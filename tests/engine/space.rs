@@ -148,3 +148,19 @@ fn large_values_under_random_keys_are_written_at_most_two_and_a_half_times() -> 
     assert_eq!(numbers.get(scattered(7))?.unwrap(), noise(7, 16 * KIB));
     Ok(())
 }
+
+#[test]
+fn a_sleeping_database_wakes_to_delete_what_expires() -> Outcome {
+    let lifetime = std::time::Duration::from_secs(4);
+    let (dir, db) = fresh(deferred(MIB))?;
+    let raw = db.keyspace("raw")?;
+    let retention = firndb::KeyspaceOptions::new().retention(lifetime + lifetime / 2);
+    let events: firndb::Keyspace<firndb::Uid64> = db.keyspace_with("events", retention)?;
+    for n in 0..100 {
+        raw.put_expiring(n.to_string(), noise(n, 100), lifetime)?;
+        events.append(noise(n, 100))?;
+    }
+    db.flush()?;
+    eventually("the tables go", || files(&dir, ".table").is_empty());
+    Ok(())
+}

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 pub(crate) use room::{Privileges, WriteStall};
 
 use super::{Durability, Receipt};
-use crate::env::alarm::Alarms;
 use crate::env::clock::Timestamp;
 use crate::env::health::Health;
+use crate::env::pool::Alarms;
 use crate::env::timekeeper::Timekeeper;
 use crate::error::{Error, Result};
 use crate::format::entry::{Entry, Kind};
@@ -83,6 +83,8 @@ pub(super) struct Writer {
     /// Where the sealed memtables end, if a flush is owed.
     boundary: Option<Boundary>,
     logs: Logs,
+    /// The next commit must wake the WAL syncer.
+    asleep: bool,
     /// A bulk load is taking its place in the order.
     paused: bool,
     recovering: bool,
@@ -111,6 +113,7 @@ impl Writer {
             catalog,
             boundary: None,
             logs: Logs::default(),
+            asleep: false,
             paused: false,
             recovering: false,
             replaying: true,
@@ -312,6 +315,15 @@ impl Writer {
             self.boundary.take_if(|boundary| boundary.seq <= flushed);
         }
         logs
+    }
+
+    pub fn sleep(&mut self, seen: Seq) -> bool {
+        self.asleep = self.last == seen && self.logs.unsynced_mark_since().is_none();
+        self.asleep
+    }
+
+    pub fn wake(&mut self) {
+        self.asleep = false;
     }
 
     pub fn pause(&mut self, context: &Context, space: KeyspaceId) -> Result<Seq> {

@@ -20,6 +20,8 @@ const MAX_LOGS: usize = 16;
 /// Work that a commit must see done, without the writer's lock, before it tries again.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum WriteStall {
+    /// Background work has stopped, for want of commits.
+    Asleep,
     BulkLoad,
     Flush,
     FlushAll,
@@ -41,10 +43,11 @@ impl Writer {
     /// What holds up every commit just now.
     #[inline]
     pub fn standing_stall(&self) -> Option<WriteStall> {
-        match (self.paused, self.recovering) {
-            (false, false) => None,
-            (true, _) => Some(WriteStall::BulkLoad),
-            (_, true) => Some(WriteStall::Flush),
+        match (self.asleep, self.paused, self.recovering) {
+            (false, false, false) => None,
+            (true, ..) => Some(WriteStall::Asleep),
+            (_, true, _) => Some(WriteStall::BulkLoad),
+            (.., true) => Some(WriteStall::Flush),
         }
     }
 

@@ -1,0 +1,53 @@
+//! Flushes when enough is sealed, and also when waiting longer would keep space or damage around.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{AT_REST, LARGE_LOGS, LONG_REST, Recurring, Rest};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::format::number::{Level, Seq};
+use crate::read::View;
+use crate::version::{Run, beneath, tables};
+
+/// Deletes are flushed at this age, so that space returns even if there is no rest.
+const GARBAGE_AGE: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub(super) struct Flushes {
+    /// When garbage was first noticed since the flush through this operation.
+    garbage: Option<(Seq, Instant)>,
+}
+
+impl Recurring for Flushes {
+    fn turn(&mut self, engine: &Engine, rest: &Rest) -> Result<Option<Duration>> {
+        if engine.flusher.is_due(&engine.parts) {
+            engine.flush_for_room()?;
+            return Ok(Some(Duration::ZERO));
+        }
+        let view = engine.published().view();
+        let flushed = view.version.flushed;
+        let noticed = self.garbage.filter(|&(since, _)| since == flushed);
+        self.garbage = makes_garbage(&view).then(|| noticed.unwrap_or((flushed, Instant::now())));
+        drop(view);
+        let is_garbage_due =
+            |(_, at): (Seq, Instant)| rest.lasted(LONG_REST) || at.elapsed() >= GARBAGE_AGE;
+        let are_logs_due =
+            rest.lasted(AT_REST) && engine.commits().status().log_bytes >= LARGE_LOGS;
+        if are_logs_due || self.garbage.is_some_and(is_garbage_due) {
+            engine.flush_all()?;
+        }
+        Ok(None)
+    }
+}
+
+/// Whether a flush may let compaction free something: deleted data, or what damage has left.
+fn makes_garbage(view: &View) -> bool {
+    let may_heal = |runs: &[Arc<Run>]| {
+        !beneath(runs, Level::BOTTOM).is_empty()
+            || tables(runs).any(|table| table.summary.has_unmerged())
+    };
+    let mut damaged = view.version.trees.iter().filter(|(_, tree)| may_heal(&tree.runs));
+    view.memtables.iter().any(|memtable| memtable.has_garbage())
+        || damaged.any(|(&space, _)| view.memtables.iter().any(|memtable| memtable.touches(space)))
+}
