@@ -5,7 +5,7 @@ pub(crate) mod batch;
 pub(crate) mod db;
 pub(crate) mod iter;
 pub(crate) mod keyspace;
-pub(crate) mod moment;
 pub(crate) mod options;
+pub(crate) mod read_state;
 pub(crate) mod snapshot;
 pub(crate) mod transaction;

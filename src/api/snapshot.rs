@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use crate::api::iter::{Cursor, Iter, Walk};
 use crate::api::keyspace::Keyspace;
-use crate::api::moment::Moment;
+use crate::api::read_state::ReadState;
 use crate::engine::background::Running;
 use crate::error::{Error, Result};
 use crate::format::operator;
@@ -34,13 +34,13 @@ use crate::uid::Uid64;
 /// ```
 #[derive(Clone)]
 pub struct Snapshot {
-    pub(crate) moment: Moment,
+    pub(crate) state: ReadState,
     running: Arc<Running>,
 }
 
 impl Snapshot {
     pub(crate) fn new(running: Arc<Running>) -> Self {
-        Self { moment: Moment::latest(&running.engine), running }
+        Self { state: ReadState::latest(&running.engine), running }
     }
 
     #[inline]
@@ -51,15 +51,15 @@ impl Snapshot {
         with: impl FnOnce(Found<'_>) -> Result<R>,
     ) -> Result<Option<R>> {
         from.binding.check_belongs_to(&self.running)?;
-        self.moment
-            .get_in(&self.moment.stack(&from.binding)?, &from.binding, key)?
+        self.state
+            .get_in(&self.state.stack(&from.binding)?, &from.binding, key)?
             .map(with)
             .transpose()
     }
 
     fn walk<K>(&self, over: &Keyspace<K>, range: KeyRange) -> Result<Walk> {
         over.binding.check_belongs_to(&self.running)?;
-        Walk::new(over.binding.clone(), self.moment.clone(), range)
+        Walk::new(over.binding.clone(), self.state.clone(), range)
     }
 
     /// As [`Keyspace::get`].
@@ -100,7 +100,7 @@ impl Snapshot {
         keys: impl IntoIterator<Item: AsKey<K>>,
     ) -> Result<Vec<Option<Bytes>>> {
         keyspace.binding.check_belongs_to(&self.running)?;
-        self.moment.get_many(&keyspace.binding, keys)
+        self.state.get_many(&keyspace.binding, keys)
     }
 
     /// As [`Keyspace::counter`].
@@ -150,6 +150,6 @@ impl Snapshot {
 
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot").field("seq", &self.moment.seq.0).finish_non_exhaustive()
+        f.debug_struct("Snapshot").field("seq", &self.state.seq.0).finish_non_exhaustive()
     }
 }

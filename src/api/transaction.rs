@@ -13,7 +13,7 @@ use std::time::Duration;
 use crate::api::append::NewId;
 use crate::api::batch::Batch;
 use crate::api::keyspace::{Expiry, Keyspace};
-use crate::api::moment::Moment;
+use crate::api::read_state::ReadState;
 use crate::api::snapshot::Snapshot;
 use crate::commit::Durability;
 use crate::engine::background::Running;
@@ -56,7 +56,7 @@ pub struct Transaction {
 impl Transaction {
     pub(crate) fn new(running: Arc<Running>) -> Self {
         let mut snapshot = Snapshot::new(running.clone());
-        snapshot.moment.reads = Some(Arc::default());
+        snapshot.state.reads = Some(Arc::default());
         Self { snapshot, batch: Batch::new(running), own: None }
     }
 
@@ -68,7 +68,7 @@ impl Transaction {
         let Some(op) = ops::decode(added).next() else { return };
         let (needed, (memtables, last)) = (
             Footprint::of(added).expect("the batch has just encoded it"),
-            &mut self.snapshot.moment.own,
+            &mut self.snapshot.state.own,
         );
         let own = match &mut self.own {
             Some(own) if own.has_room(&needed) => own,
@@ -120,7 +120,7 @@ impl Transaction {
         key: impl AsKey<K>,
         operand: impl AsRef<[u8]>,
     ) {
-        let now = self.snapshot.moment.now;
+        let now = self.snapshot.state.now;
         self.write(|batch| batch.merge_at(keyspace, key, operand.as_ref(), now));
     }
 
@@ -158,10 +158,10 @@ impl Transaction {
         if self.batch.is_empty() {
             return Ok(());
         }
-        let Moment { reads, own, .. } = &mut self.snapshot.moment;
+        let ReadState { reads, own, .. } = &mut self.snapshot.state;
         let reads = reads.take().map_or(Vec::new(), |reads| reads.lock().clone());
         *own = Default::default();
-        let then = &self.snapshot.moment;
+        let then = &self.snapshot.state;
 
         self.batch.commit_unless(durability, |latest| {
             let view = latest.view();

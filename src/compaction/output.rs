@@ -25,10 +25,10 @@ pub(crate) struct Output {
     symbols: Option<Arc<Symbols>>,
     sample: Sample,
     builder: Option<TableBuilder>,
-    shadow: u64,
+    deleted_bytes: u64,
     /// Range tombstones stay on the heap, however little they delete. Counting each as this much
     /// has compaction carry them out before there is one for each kibibyte of the memory limit.
-    least_range_shadow: u64,
+    least_range_bytes: u64,
     drafts: Vec<Draft>,
 }
 
@@ -45,8 +45,8 @@ impl Output {
             symbols: model.and_then(|table| table.meta().ok()?.symbols.clone()),
             sample: Sample::default(),
             builder: None,
-            shadow: 0,
-            least_range_shadow: 1,
+            deleted_bytes: 0,
+            least_range_bytes: 1,
             drafts: Vec::new(),
         }
     }
@@ -69,12 +69,12 @@ impl Output {
         };
         let ranges = ranges.filter_map(needed).collect();
         let weight: u64 = tables(beneath).map(|table| table.weight()).sum();
-        let least_range_shadow = 1 + weight / (self.store.sizes.memory_limit as u64 >> 10);
+        let least_range_bytes = 1 + weight / (self.store.sizes.memory_limit as u64 >> 10);
         Self {
             beneath: beneath.to_vec(),
             ranges,
             split_keys: split_keys.into(),
-            least_range_shadow,
+            least_range_bytes,
             ..self
         }
     }
@@ -84,7 +84,7 @@ impl Output {
         let Some(table) = self.beneath.iter().find_map(|run| run.find(key)) else { return Ok(()) };
         let hidden = table.weight() / table.summary.entries.max(1);
         self.builder_for(key)?.add(key, Entry::TOMBSTONE)?;
-        self.shadow += hidden.max(1);
+        self.deleted_bytes += hidden.max(1);
         Ok(())
     }
 
@@ -124,13 +124,14 @@ impl Output {
                 self.ranges.push_front(KeyRange { start: at.clone(), end });
             }
             let hidden = overlapping(&self.beneath, &range).map(|table| table.weight_in(&range));
-            self.shadow += hidden.sum::<u64>().max(self.least_range_shadow);
+            self.deleted_bytes += hidden.sum::<u64>().max(self.least_range_bytes);
             ranges.push(range);
             self.builder()?;
         }
         if let Some(builder) = self.builder.take() {
-            let (space, shadow) = ((self.space.0, &self.space.1), std::mem::take(&mut self.shadow));
-            let (draft, symbols) = builder.finish(space, self.seq, &ranges, shadow)?;
+            let (space, deleted_bytes) =
+                ((self.space.0, &self.space.1), std::mem::take(&mut self.deleted_bytes));
+            let (draft, symbols) = builder.finish(space, self.seq, &ranges, deleted_bytes)?;
             self.drafts.push(draft);
             self.symbols = symbols;
         }

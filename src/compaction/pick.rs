@@ -94,7 +94,7 @@ pub(super) fn sparse_blobs(runs: &[Arc<Run>], or_small: u64) -> Vec<FileNumber> 
 }
 
 fn weight<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> u64 {
-    tables.into_iter().map(|table| table.weight() + table.summary.shadow).sum()
+    tables.into_iter().map(|table| table.weight() + table.summary.deleted_bytes).sum()
 }
 
 struct Picker<'a> {
@@ -170,7 +170,7 @@ impl Picker<'_> {
         self.tables_over_runs().find_map(|(table, run, older)| {
             let summary = &table.summary;
             let hidden = || overlapping(older, table.span()).map(|table| table.weight()).sum();
-            let deletes = summary.shadow > 0 && 2 * summary.shadow >= hidden();
+            let deletes = summary.deleted_bytes > 0 && 2 * summary.deleted_bytes >= hidden();
             let is_stale = summary.stale_at.is_some_and(|time| time <= self.policy.horizon)
                 || summary.blobs.iter().any(|blob| sparse.binary_search(&blob.number).is_ok());
             if deletes && run.level < Level::BOTTOM || is_stale && run.level == Level::TOP {

@@ -163,7 +163,7 @@ impl Sweep {
         let Some(census) = summary.census else { return true };
         let quarantine = beneath(site.runs, Level::BOTTOM);
         let has_idle_tombstones =
-            summary.shadow > 0 && overlapping(quarantine, table.span()).next().is_none();
+            summary.deleted_bytes > 0 && overlapping(quarantine, table.span()).next().is_none();
         let has_expired = census.first_expiry.is_some_and(|time| time <= site.policy.horizon)
             || site.policy.floor.is_some_and(|floor| summary.span.start < floor[..]);
         // A process that lacked the merge operator, such as the tool, may have written it.

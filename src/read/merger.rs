@@ -11,7 +11,7 @@ use crate::env::clock::Timestamp;
 use crate::error::Result;
 use crate::format::entry::Entry;
 use crate::key::order::{Direction, KeyRange, compare, head};
-use crate::table::{Stretch, Table};
+use crate::table::{DecodedBatch, Table};
 
 /// A source, and the [`head`] of its key, which settles most comparisons. Going backward, the
 /// head's bits are flipped.
@@ -173,15 +173,15 @@ impl<'a> Merger<'a> {
     }
 
     /// If the current entry is a table's, decodes it along with those after it that no other source
-    /// interrupts and that are short of `bound`. See [`TableCursor::take_stretch`].
+    /// interrupts and that are short of `bound`. See [`TableCursor::take_batch`].
     ///
-    /// [`TableCursor::take_stretch`]: crate::table::TableCursor::take_stretch
+    /// [`TableCursor::take_batch`]: crate::table::TableCursor::take_batch
     #[inline(always)]
-    pub fn take_stretch(
+    pub fn take_batch(
         &mut self,
         bound: Option<&[u8]>,
         reading: (Timestamp, bool),
-        out: &mut Stretch,
+        out: &mut DecodedBatch,
     ) -> Result<bool> {
         let (Some(at), direction) = (self.winner(), self.direction) else { return Ok(false) };
         let (winner, rival) = match self.order.get(1) {
@@ -195,7 +195,7 @@ impl<'a> Merger<'a> {
         let Some(cursor) = winner.table_cursor() else { return Ok(false) };
         let newer = self.with_ranges.iter().take_while(|&&(source, _)| source < at);
         let edges = newer.map(|(_, clear_to)| &clear_to[..]).chain(rival).chain(bound);
-        cursor.take_stretch((direction, edges.reduce(|a, b| direction.nearer(a, b))), reading, out)
+        cursor.take_batch((direction, edges.reduce(|a, b| direction.nearer(a, b))), reading, out)
     }
 
     /// If a range tombstone deletes the current entry, moves on and returns true.

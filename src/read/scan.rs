@@ -7,33 +7,33 @@ use crate::env::clock::Timestamp;
 use crate::error::Result;
 use crate::key::order::Direction::{self, Backward, Forward};
 use crate::key::order::{KeyRange, is_end, successor};
-use crate::table::{Stretch, ValueBuffer};
-use crate::version::gaps::Gap;
+use crate::table::{DecodedBatch, ValueBuffer};
+use crate::version::dead_ranges::DeadRange;
 
-/// A move that passes this many dead entries in a row reports them, so that they become a gap.
-const WORTH_A_GAP: usize = 8;
+/// A move that passes this many dead entries in a row reports them, so that they become a dead range.
+const WORTH_RECORDING: usize = 8;
 /// The most dead entries that are surveyed in one hold of the writer's lock.
 const SURVEY_LIMIT: usize = 1 << 16;
 
 /// A long series of dead entries that a scan has passed.
 pub(crate) struct Skipped {
-    gap: Gap,
+    dead: DeadRange,
     direction: Direction,
 }
 
 impl Skipped {
-    /// Records as a gap what is still dead of the series. The caller holds the writer's lock, and
+    /// Records as a dead range what is still dead of the series. The caller holds the writer's lock, and
     /// `latest` shows every commit.
     pub fn record(self, latest: Stack<'_>, now: Timestamp) -> Result<()> {
-        let Self { mut gap, direction } = self;
-        if gap.since.0 != latest.shared.1 {
-            let mut scan = Scan::new(latest, &gap.range, now);
+        let Self { mut dead, direction } = self;
+        if dead.since.0 != latest.shared.1 {
+            let mut scan = Scan::new(latest, &dead.range, now);
             (scan.keys_only, scan.patience) = (true, SURVEY_LIMIT);
             scan.step(direction)?;
-            gap = scan.passed_from(gap.range.entrance(direction).clone(), direction);
+            dead = scan.passed_from(dead.range.entrance(direction).clone(), direction);
         }
-        if !gap.range.is_empty() {
-            latest.space.gaps.add(gap);
+        if !dead.range.is_empty() {
+            latest.space.dead_ranges.add(dead);
         }
         Ok(())
     }
@@ -72,7 +72,7 @@ pub(crate) struct Scan<'a> {
     /// Whether the bound ahead needs checking.
     bounded: bool,
     /// While this has an entry, that is the current one, and the merger stands on its last.
-    stretch: Stretch,
+    batch: DecodedBatch,
     /// The value, unless it lies plain in its source.
     buffer: ValueBuffer,
     buffered: bool,
@@ -91,7 +91,7 @@ impl<'a> Scan<'a> {
             merger: Merger::new(&stack),
             position: Position::Fresh,
             bounded: true,
-            stretch: Stretch::default(),
+            batch: DecodedBatch::default(),
             buffer: ValueBuffer::default(),
             buffered: false,
             expiry: None,
@@ -100,7 +100,7 @@ impl<'a> Scan<'a> {
 
     #[inline(always)]
     pub fn key(&self) -> Option<&[u8]> {
-        match (self.position, self.stretch.entry()) {
+        match (self.position, self.batch.entry()) {
             (Position::On(_), Some((key, _))) => Some(key),
             (Position::On(_), None) => self.merger.key(),
             _ => None,
@@ -109,13 +109,13 @@ impl<'a> Scan<'a> {
 
     #[inline(always)]
     pub fn entry(&self) -> Option<(&[u8], &[u8])> {
-        self.stretch.entry().or_else(|| self.single_entry())
+        self.batch.entry().or_else(|| self.single_entry())
     }
 
-    /// See [`Stretch::place`]. `None` if the entry was decoded alone.
+    /// See [`DecodedBatch::place`]. `None` if the entry was decoded alone.
     #[inline(always)]
-    pub fn place_in_stretch(&self) -> Option<(&[u8], usize)> {
-        self.stretch.place()
+    pub fn place_in_batch(&self) -> Option<(&[u8], usize)> {
+        self.batch.place()
     }
 
     fn single_entry(&self) -> Option<(&[u8], &[u8])> {
@@ -124,7 +124,7 @@ impl<'a> Scan<'a> {
     }
 
     pub fn expiry(&self) -> Option<Timestamp> {
-        self.stretch.expiry().unwrap_or(self.expiry)
+        self.batch.expiry().unwrap_or(self.expiry)
     }
 
     /// Whether the next step in `direction` enters from that side's bound.
@@ -138,9 +138,9 @@ impl<'a> Scan<'a> {
         let target = direction.farther(target, self.bounds.entrance(direction));
         self.bounded = if direction == Forward { !is_end(end) } else { !start.is_empty() };
         self.position = Position::Past(direction);
-        self.stretch.clear();
-        // Backward, a gap that holds the target also holds all keys from its start up to it.
-        match self.gap_exit(target, direction) {
+        self.batch.clear();
+        // Backward, a dead range that holds the target also holds all keys from its start up to it.
+        match self.dead_range_exit(target, direction) {
             Some(exit) => self.merger.seek(&exit, direction)?,
             None => self.merger.seek(target, direction)?,
         }
@@ -149,24 +149,24 @@ impl<'a> Scan<'a> {
 
     /// Moves to the next entry in `direction`, if that has been decoded already.
     #[inline(always)]
-    pub fn step_in_stretch(&mut self, direction: Direction) -> bool {
-        self.position == Position::On(direction) && self.stretch.advance()
+    pub fn step_in_batch(&mut self, direction: Direction) -> bool {
+        self.position == Position::On(direction) && self.batch.advance()
     }
 
     /// Moves to the next entry in `direction`. From outside the entries, that is the first one.
     #[inline(always)]
     pub fn step(&mut self, direction: Direction) -> Result<()> {
-        if self.step_in_stretch(direction) {
+        if self.step_in_batch(direction) {
             return Ok(());
         }
         if self.position != Position::On(direction) {
             return self.turn(direction);
         }
         self.position = Position::Past(direction);
-        self.stretch.clear();
+        self.batch.clear();
         self.merger.advance()?;
         let bound = self.bounded.then(|| &self.bounds.exit(direction)[..]);
-        if self.merger.take_stretch(bound, (self.now, self.keys_only), &mut self.stretch)? {
+        if self.merger.take_batch(bound, (self.now, self.keys_only), &mut self.batch)? {
             self.position = Position::On(direction);
             return Ok(());
         }
@@ -186,10 +186,11 @@ impl<'a> Scan<'a> {
         self.seek(&target, direction)
     }
 
-    fn gap_exit(&self, key: &[u8], direction: Direction) -> Option<Bytes> {
-        // Gaps know nothing of a transaction's own writes.
-        let gaps = self.stack.own.0.is_empty().then_some(&self.stack.space.gaps)?;
-        gaps.around(key, (self.stack.shared.1, self.now), |gap| gap.exit(direction).clone())
+    fn dead_range_exit(&self, key: &[u8], direction: Direction) -> Option<Bytes> {
+        // Dead ranges know nothing of a transaction's own writes.
+        let dead_ranges = self.stack.own.0.is_empty().then_some(&self.stack.space.dead_ranges)?;
+        dead_ranges
+            .around(key, (self.stack.shared.1, self.now), |dead| dead.exit(direction).clone())
     }
 
     #[inline(always)]
@@ -221,7 +222,7 @@ impl<'a> Scan<'a> {
         Ok(Look::Settled)
     }
 
-    /// Passes dead entries, by way of gaps where there are any. `origin` is where a seek began.
+    /// Passes dead entries, by way of dead ranges where there are any. `origin` is where a seek began.
     #[inline(never)]
     fn pass(&mut self, mut look: Look, direction: Direction, origin: Option<&[u8]>) -> Result<()> {
         let (mut dead, mut from) = (0, None);
@@ -229,14 +230,17 @@ impl<'a> Scan<'a> {
             && let Some(key) = self.merger.key()
         {
             dead += 1;
-            if dead == WORTH_A_GAP {
+            if dead == WORTH_RECORDING {
                 from = Some(Bytes::copy_from_slice(origin.unwrap_or(key)));
             }
             if dead > self.patience {
                 self.position = Position::On(direction);
                 break;
             }
-            match (dead % WORTH_A_GAP == 2).then(|| self.gap_exit(key, direction)).flatten() {
+            match (dead % WORTH_RECORDING == 2)
+                .then(|| self.dead_range_exit(key, direction))
+                .flatten()
+            {
                 Some(exit) => self.merger.leap(0, &exit)?,
                 None if look == Look::Dead => self.merger.advance()?,
                 None => {}
@@ -245,12 +249,12 @@ impl<'a> Scan<'a> {
         }
         let from = from.filter(|_| self.stack.own.0.is_empty());
         self.skipped = from
-            .map(|from| Box::new(Skipped { gap: self.passed_from(from, direction), direction }));
+            .map(|from| Box::new(Skipped { dead: self.passed_from(from, direction), direction }));
         Ok(())
     }
 
     /// The keys between `from` and where the scan has come to rest.
-    fn passed_from(&self, from: Bytes, direction: Direction) -> Gap {
+    fn passed_from(&self, from: Bytes, direction: Direction) -> DeadRange {
         let rest = || self.bounds.exit(direction).clone();
         let range = match direction {
             Forward => {
@@ -258,7 +262,7 @@ impl<'a> Scan<'a> {
             }
             Backward => KeyRange { start: self.key().map_or_else(rest, successor), end: from },
         };
-        Gap { range, since: (self.stack.shared.1, self.now) }
+        DeadRange { range, since: (self.stack.shared.1, self.now) }
     }
 
     /// Readies the merger's entry for lending, if it is live.

@@ -219,7 +219,7 @@ impl TableBuilder {
         (space, info): (KeyspaceId, &KeyspaceInfo),
         seq: Seq,
         ranges: &[KeyRange],
-        shadow: u64,
+        deleted_bytes: u64,
     ) -> Result<(Draft, Option<Arc<Symbols>>)> {
         self.drain()?;
         let mut used = take(&mut self.older_blobs);
@@ -238,7 +238,7 @@ impl TableBuilder {
             seq,
             entries: self.layout.entries,
             range_tombstones: ranges.len() as u64,
-            shadow: shadow.min(1 << 46),
+            deleted_bytes: deleted_bytes.min(1 << 46),
             stale_at: self.expiry.stale_at(),
             blobs: used.iter().map(blob_use).collect(),
             census: Some(self.layout.census),

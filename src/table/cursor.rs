@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::block::Block;
 use super::meta::Meta;
-use super::{Extent, Stretch, Table};
+use super::{DecodedBatch, Extent, Table};
 use crate::env::clock::Timestamp;
 use crate::error::Result;
 use crate::format::entry::Entry;
@@ -115,11 +115,11 @@ impl<'a> TableCursor<'a> {
 
     /// Decodes the values from this one on, for as long as they are in this block, short of
     /// `limit`, small and live. Says whether there were any, and then stands on the last of them.
-    pub fn take_stretch(
+    pub fn take_batch(
         &mut self,
         (direction, limit): (Direction, Option<&[u8]>),
         (now, keys_only): (Timestamp, bool),
-        out: &mut Stretch,
+        out: &mut DecodedBatch,
     ) -> Result<bool> {
         let (bytes, ahead) = (&*self.data.bytes, direction.ahead());
         let Some((block, prefix)) = Block::new(bytes).and_then(|b| Some((b, b.prefix()?))) else {

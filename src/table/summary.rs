@@ -15,7 +15,7 @@ pub(crate) struct Summary {
     pub entries: u64,
     pub range_tombstones: u64,
     /// An estimate of the bytes in older tables that its tombstones delete.
-    pub shadow: u64,
+    pub deleted_bytes: u64,
     /// When a quarter of its bytes will have expired.
     pub stale_at: Option<Timestamp>,
     /// Sorted by number.
@@ -71,7 +71,7 @@ impl Summary {
         self.span.encode(out);
         let stale_at = self.stale_at.map_or(0, |time| time.0.saturating_add(1));
         let (ranges, blobs) = (self.range_tombstones, self.blobs.len() as u64);
-        for number in [self.seq.0, self.entries, ranges, self.shadow, stale_at, blobs] {
+        for number in [self.seq.0, self.entries, ranges, self.deleted_bytes, stale_at, blobs] {
             out.varint(number);
         }
         for blob in &self.blobs {
@@ -86,7 +86,7 @@ impl Summary {
             seq: input.seq()?,
             entries: input.amount()?,
             range_tombstones: input.amount()?,
-            shadow: input.amount()?,
+            deleted_bytes: input.amount()?,
             stale_at: input.varint::<u64>()?.checked_sub(1).map(Timestamp),
             blobs: input.list(|input| {
                 let number = input.file_number()?;

@@ -11,7 +11,7 @@ use crate::format::number::KeyspaceId;
 use crate::format::operator::{Operator, Operators};
 use crate::key::order::head;
 use crate::uid::Epoch;
-use crate::version::gaps::Gaps;
+use crate::version::dead_ranges::DeadRanges;
 
 /// How a keyspace's tables trade speed for space.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,7 +95,7 @@ impl KeyspaceInfo {
 pub(crate) struct Space {
     pub id: KeyspaceId,
     pub info: KeyspaceInfo,
-    pub gaps: Gaps,
+    pub dead_ranges: DeadRanges,
     operator: Option<Operator>,
 }
 
@@ -151,7 +151,8 @@ impl Catalog {
     /// Adds a keyspace, or replaces its options.
     pub fn define(&mut self, id: KeyspaceId, info: KeyspaceInfo, operators: &Operators) {
         let operator = info.merge_operator.as_deref().and_then(|name| operators.get(name));
-        self.spaces.insert(id, Arc::new(Space { id, info, gaps: Gaps::default(), operator }));
+        self.spaces
+            .insert(id, Arc::new(Space { id, info, dead_ranges: DeadRanges::default(), operator }));
         self.next_id = self.next_id.max(KeyspaceId(id.0 + 1));
     }
 

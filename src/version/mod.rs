@@ -2,8 +2,8 @@
 //! [`VersionSet::apply`] is the one way to the next.
 
 pub(crate) mod catalog;
+pub(crate) mod dead_ranges;
 mod edit;
-pub(crate) mod gaps;
 mod id_lease;
 pub(crate) mod manifest;
 mod run;

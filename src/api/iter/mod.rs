@@ -25,16 +25,16 @@ const MAX_CHUNK: usize = 4096;
 pub struct Iter<K = Raw> {
     /// `None` once it has ended.
     walk: Option<Result<Walk>>,
-    /// A copy of each end's stretch, made at its first entry. Its entries are slices of that.
-    stretches: [Bytes; 2],
+    /// A copy of each end's batch, made at its first entry. Its entries are slices of that.
+    batches: [Bytes; 2],
     chunks: Chunks,
     key: PhantomData<fn() -> K>,
 }
 
 impl<K: KeyType> Iter<K> {
     pub(crate) fn new(walk: Result<Walk>) -> Self {
-        let (stretches, chunks) = Default::default();
-        Self { walk: Some(walk), stretches, chunks, key: PhantomData }
+        let (batches, chunks) = Default::default();
+        Self { walk: Some(walk), batches, chunks, key: PhantomData }
     }
 
     /// The keys alone. No value is decoded, and no large value is fetched.
@@ -74,8 +74,8 @@ impl<K: KeyType> Iter<K> {
         if walk.scan(other).and_then(|scan| scan.key()) == Some(key) {
             return Ok(None);
         }
-        if let Some((bytes, start)) = scan.place_in_stretch() {
-            let (copy, middle) = (&mut self.stretches[this as usize], start + key.len());
+        if let Some((bytes, start)) = scan.place_in_batch() {
+            let (copy, middle) = (&mut self.batches[this as usize], start + key.len());
             if start == 0 {
                 *copy = Bytes::copy_from_slice(bytes);
             }

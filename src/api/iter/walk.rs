@@ -1,18 +1,18 @@
-//! Scans that own their moment, so that iterators and cursors borrow nothing.
+//! Scans that own their read state, so that iterators and cursors borrow nothing.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::api::moment::{Binding, Moment};
+use crate::api::read_state::{Binding, ReadState};
 use crate::error::Result;
 use crate::key::order::{Direction, KeyRange, successor};
 use crate::read::{Scan, Stack};
 
 struct Frame {
-    moment: Moment,
+    state: ReadState,
     bounds: KeyRange,
-    /// Last, so that the moment lets go of its files before a final handle closes the database.
+    /// Last, so that the state lets go of its files before a final handle closes the database.
     binding: Arc<Binding>,
 }
 
@@ -41,11 +41,11 @@ pub(super) enum End {
 pub(crate) struct Walk(Cell);
 
 impl Walk {
-    pub fn new(binding: Arc<Binding>, moment: Moment, range: KeyRange) -> Result<Self> {
-        let bounds = moment.stack(&binding)?.retained(range, moment.now);
-        let cell = Cell::try_new(Frame { moment, bounds, binding }, |frame| {
+    pub fn new(binding: Arc<Binding>, state: ReadState, range: KeyRange) -> Result<Self> {
+        let bounds = state.stack(&binding)?.retained(range, state.now);
+        let cell = Cell::try_new(Frame { state, bounds, binding }, |frame| {
             Ok(Scans {
-                stack: frame.moment.stack(&frame.binding)?,
+                stack: frame.state.stack(&frame.binding)?,
                 keys_only: false,
                 ends: [None, None],
             })
@@ -74,10 +74,9 @@ impl Walk {
         direction: Direction,
     ) -> Result<()> {
         let quickly = |frame: &Frame, scans: &mut Scans<'_>| {
-            let is_plain =
-                frame.moment.reads.is_none() && frame.binding.engine().health().is_open();
+            let is_plain = frame.state.reads.is_none() && frame.binding.engine().health().is_open();
             let scan = scans.ends[end as usize].as_mut().filter(|_| is_plain);
-            scan.is_some_and(|(scan, _)| scan.step_in_stretch(direction))
+            scan.is_some_and(|(scan, _)| scan.step_in_batch(direction))
         };
         if target.is_none() && self.0.with_dependent_mut(quickly) {
             return Ok(());
@@ -88,10 +87,10 @@ impl Walk {
     #[inline(never)]
     fn go_far(&mut self, end: End, target: Option<&[u8]>, direction: Direction) -> Result<()> {
         self.0.with_dependent_mut(|frame, Scans { stack, keys_only, ends }| {
-            let Frame { moment, bounds, binding } = frame;
+            let Frame { state, bounds, binding } = frame;
             binding.engine().health().check_open()?;
             let (scan, read) = ends[end as usize].get_or_insert_with(|| {
-                let mut scan = Scan::new(*stack, bounds, moment.now);
+                let mut scan = Scan::new(*stack, bounds, state.now);
                 scan.keys_only = *keys_only;
                 (scan, None)
             });
@@ -99,7 +98,7 @@ impl Walk {
                 Some(target) => scan.seek(target, direction),
                 None => scan.step(direction),
             };
-            if moment.reads.is_some() {
+            if state.reads.is_some() {
                 note_read(frame, read, target, scan.key(), direction);
             }
             if let Some(skipped) = scan.skipped.take() {
@@ -112,13 +111,13 @@ impl Walk {
 
 /// Tells a transaction what a move has seen: all from where the scan started to where it is now.
 fn note_read(
-    Frame { moment, binding, bounds }: &Frame,
+    Frame { state, binding, bounds }: &Frame,
     slot: &mut Option<usize>,
     target: Option<&[u8]>,
     reached: Option<&[u8]>,
     direction: Direction,
 ) {
-    let Some(mut reads) = moment.reads.as_ref().map(|reads| reads.lock()) else { return };
+    let Some(mut reads) = state.reads.as_ref().map(|reads| reads.lock()) else { return };
     let slot = *match slot {
         Some(slot) if target.is_none() => slot,
         fresh => {

@@ -20,7 +20,7 @@ pub(crate) use define::{define, find, remove};
 pub use expiry::Expiry;
 
 use crate::api::iter::{Cursor, Iter, Walk};
-use crate::api::moment::{Binding, Moment};
+use crate::api::read_state::{Binding, ReadState};
 use crate::engine::Engine;
 use crate::engine::background::Running;
 use crate::error::Result;
@@ -81,7 +81,7 @@ impl<K> Keyspace<K> {
     }
 
     fn walk(&self, range: KeyRange) -> Result<Walk> {
-        Walk::new(self.binding.clone(), Moment::latest(self.engine()), range)
+        Walk::new(self.binding.clone(), ReadState::latest(self.engine()), range)
     }
 }
 
@@ -159,7 +159,7 @@ impl<K: KeyType> Keyspace<K> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn get_many(&self, keys: impl IntoIterator<Item: AsKey<K>>) -> Result<Vec<Option<Bytes>>> {
-        Moment::latest(self.engine()).get_many(&self.binding, keys)
+        ReadState::latest(self.engine()).get_many(&self.binding, keys)
     }
 
     /// All entries, in key order and from one moment.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::Keyspace;
 use crate::api::iter::{Iter, Walk};
-use crate::api::moment::Moment;
+use crate::api::read_state::ReadState;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::entry::Entry;
 use crate::key::order::{Direction, KeyRange, head, successor};
@@ -94,11 +94,11 @@ impl<K: KeyType> Keyspace<K> {
         let deadline = Instant::now().checked_add(timeout);
         let range = KeyRange { start: key.map_or(Bytes::new(), successor), ..KeyRange::all() };
         loop {
-            let moment = Moment::latest(engine);
-            let seen = moment.seq;
-            key.map_or(Ok(()), |key| self.check_not_behind(&moment, key))?;
+            let state = ReadState::latest(engine);
+            let seen = state.seq;
+            key.map_or(Ok(()), |key| self.check_not_behind(&state, key))?;
             let first =
-                Iter::<K>::new(Walk::new(self.binding.clone(), moment, range.clone())).next();
+                Iter::<K>::new(Walk::new(self.binding.clone(), state, range.clone())).next();
             if first.is_some() {
                 return first.transpose();
             }
@@ -115,24 +115,23 @@ impl<K: KeyType> Keyspace<K> {
     }
 
     /// An error if the retention hides an entry after `key`, or has deleted one.
-    fn check_not_behind(&self, moment: &Moment, key: &[u8]) -> Result<()> {
-        let stack = moment.stack(&self.binding)?;
+    fn check_not_behind(&self, state: &ReadState, key: &[u8]) -> Result<()> {
+        let stack = state.stack(&self.binding)?;
         let position = Uid64::from(head(key));
         if position == Uid64::MIN {
             return Ok(());
         }
         let has_hidden_one = || -> Result<bool> {
-            let Some(floor) =
-                stack.space.info.floor(|| moment.now).filter(|floor| key < &floor[..])
+            let Some(floor) = stack.space.info.floor(|| state.now).filter(|floor| key < &floor[..])
             else {
                 return Ok(false);
             };
             let hidden = KeyRange { start: successor(key), end: floor.to_vec().into() };
-            let mut scan = Scan::new(stack, &hidden, moment.now);
+            let mut scan = Scan::new(stack, &hidden, state.now);
             scan.keys_only = true;
             scan.step(Direction::Forward).map(|()| scan.key().is_some())
         };
-        if moment.view.version.expired_through(stack.space.id) > Some(position) || has_hidden_one()?
+        if state.view.version.expired_through(stack.space.id) > Some(position) || has_hidden_one()?
         {
             let name = self.name();
             let why = format!(

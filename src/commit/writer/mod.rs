@@ -179,10 +179,10 @@ impl Writer {
                 space.operator()?;
             }
             if op.code == Code::Write
-                && space.gaps.exist()
+                && space.dead_ranges.exist()
                 && Entry::decode(op.body).kind != Kind::Delete
             {
-                space.gaps.fill(op.key);
+                space.dead_ranges.fill(op.key);
             }
         }
         if !ops.has_new_operands {
@@ -327,7 +327,7 @@ impl Writer {
     }
 
     pub fn pause(&mut self, context: &Context, space: KeyspaceId) -> Result<Seq> {
-        self.catalog.require(space)?.gaps.clear();
+        self.catalog.require(space)?.dead_ranges.clear();
         self.paused = true;
         self.seal_all(context);
         Ok(self.last.plus(1))

@@ -1,4 +1,4 @@
-//! A stretch of one block's values, decoded in one tight loop and then lent one by one.
+//! A batch of one block's values, decoded in one tight loop and then lent one by one.
 
 use super::symbols::Symbols;
 use crate::env::clock::Timestamp;
@@ -11,7 +11,7 @@ const SHORT: usize = 32;
 
 /// Whole keys and plain values, in the order that a scan meets them.
 #[derive(Default)]
-pub(crate) struct Stretch {
+pub(crate) struct DecodedBatch {
     items: Vec<Item>,
     /// The item that is being lent.
     at: usize,
@@ -26,7 +26,7 @@ struct Item {
     expiry: Option<Timestamp>,
 }
 
-impl Stretch {
+impl DecodedBatch {
     #[inline(always)]
     pub fn entry(&self) -> Option<(&[u8], &[u8])> {
         let item = self.items.get(self.at)?;

@@ -44,7 +44,7 @@ impl Binding {
 pub(crate) type Reads = Mutex<Vec<(Arc<Binding>, KeyRange)>>;
 
 #[derive(Clone)]
-pub(crate) struct Moment {
+pub(crate) struct ReadState {
     pub view: Arc<View>,
     pub seq: Seq,
     /// The time by which expiry is judged.
@@ -54,7 +54,7 @@ pub(crate) struct Moment {
     pub reads: Option<Arc<Reads>>,
 }
 
-impl Moment {
+impl ReadState {
     #[inline]
     pub fn latest(engine: &Engine) -> Self {
         let (seq, view) = engine.published().load();
