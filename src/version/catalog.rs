@@ -1,8 +1,9 @@
 //! The keyspaces that exist, and the options stored with each.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use immutable_chunkmap::map::Map;
 
 use crate::env::clock::{Timestamp, millis};
 use crate::error::{Error, ErrorKind, Result};
@@ -118,17 +119,26 @@ impl Space {
     }
 }
 
+/// A change copies this many keyspaces' pointers at most, and shares the rest with older catalogs.
+const CHUNK_LEN: usize = 64;
+
 /// The keyspaces at one point in the order of commits.
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
-    spaces: BTreeMap<KeyspaceId, Arc<Space>>,
+    spaces: Map<KeyspaceId, Arc<Space>, CHUNK_LEN>,
+    ids: Map<Arc<str>, KeyspaceId, CHUNK_LEN>,
     pub next_id: KeyspaceId,
 }
 
 impl Catalog {
     #[inline]
     pub fn get(&self, id: KeyspaceId) -> Option<&Space> {
-        self.spaces.get(&id).map(|space| &**space)
+        self.shared(id).map(|space| &**space)
+    }
+
+    #[inline]
+    pub fn shared(&self, id: KeyspaceId) -> Option<&Arc<Space>> {
+        self.spaces.get(&id)
     }
 
     #[inline]
@@ -137,11 +147,11 @@ impl Catalog {
     }
 
     pub fn named(&self, name: &str) -> Option<&Arc<Space>> {
-        self.spaces.values().find(|space| space.info.name == name)
+        self.spaces.get(self.ids.get(name)?)
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Space> {
-        self.spaces.values().map(|space| &**space)
+    pub fn iter(&self) -> impl Iterator<Item = &Space> {
+        self.spaces.into_iter().map(|(_, space)| &**space)
     }
 
     pub fn len(&self) -> usize {
@@ -151,12 +161,16 @@ impl Catalog {
     /// Adds a keyspace, or replaces its options.
     pub fn define(&mut self, id: KeyspaceId, info: KeyspaceInfo, operators: &Operators) {
         let operator = info.merge_operator.as_deref().and_then(|name| operators.get(name));
-        self.spaces
-            .insert(id, Arc::new(Space { id, info, dead_ranges: DeadRanges::default(), operator }));
+        self.remove(id);
+        self.ids.insert_cow(info.name.as_str().into(), id);
+        let space = Space { id, info, dead_ranges: DeadRanges::default(), operator };
+        self.spaces.insert_cow(id, Arc::new(space));
         self.next_id = self.next_id.max(KeyspaceId(id.0 + 1));
     }
 
     pub fn remove(&mut self, id: KeyspaceId) {
-        self.spaces.remove(&id);
+        if let Some(space) = self.spaces.remove_cow(&id) {
+            self.ids.remove_cow(space.info.name.as_str());
+        }
     }
 }

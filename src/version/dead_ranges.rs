@@ -1,9 +1,9 @@
 //! Ranges of a keyspace that are known to hold only dead entries, so that scans can jump them.
 //! This is what keeps finding the head of a queue cheap, however many tombstones precede it.
 //!
-//! Dead ranges live in memory only. They change under the writer's lock, and a commit shrinks any dead range that
-//! it writes into before it becomes visible. So a dead range that a reader loads after choosing its moment
-//! was empty from its `since` up to that moment.
+//! They live in memory only. They change under the writer's lock, and a commit shrinks any that it
+//! writes into before it becomes visible. So one that a reader loads after choosing its read state
+//! was empty from its `since` up to that state.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -84,7 +84,7 @@ impl Manifest {
         out.list(self.id_leases.iter(), |lease, out| lease.encode(out));
         out.varint(self.catalog.next_id.0.into());
         out.list(self.logs.iter(), |log, out| out.varint(log.0));
-        out.list(self.catalog.iter(), |space, out| {
+        out.list(Vec::from_iter(self.catalog.iter()).into_iter(), |space, out| {
             out.varint(space.id.0.into());
             space.info.encode(out);
             out.list(self.version.expired_through(space.id).into_iter(), |key, out| {
