@@ -15,6 +15,7 @@ use crate::key::order::KeyRange;
 use crate::key::{AsKey, KeyBuf};
 use crate::memtable::Memtable;
 use crate::read::{Found, OVERLAPPED_GETS, Stack, View};
+use crate::version::Run;
 use crate::version::catalog::Space;
 
 /// A keyspace of an open database: what a handle is, without its key type.
@@ -54,6 +55,24 @@ pub(crate) struct ReadState {
     pub reads: Option<Arc<Reads>>,
 }
 
+/// The part of a [`ReadState`] that one keyspace needs. It keeps no other keyspace's files.
+pub(crate) struct KeyspaceState {
+    space: Arc<Space>,
+    runs: Arc<[Arc<Run>]>,
+    shared: (SmallVec<Arc<Memtable>, 4>, Seq),
+    own: (Vec<Arc<Memtable>>, Seq),
+    pub now: Timestamp,
+    pub reads: Option<Arc<Reads>>,
+}
+
+impl KeyspaceState {
+    #[inline]
+    pub fn stack(&self) -> Stack<'_> {
+        let stack = Stack::of_runs(&self.space, &self.runs).under(&self.shared.0, self.shared.1);
+        Stack { own: (&self.own.0, self.own.1), ..stack }
+    }
+}
+
 impl ReadState {
     #[inline]
     pub fn latest(engine: &Engine) -> Self {
@@ -78,6 +97,20 @@ impl ReadState {
             false => Stack::of_runs(&binding.space, &[]),
         };
         Ok(Stack { own: (&self.own.0, self.own.1), ..stack })
+    }
+
+    pub fn narrowed_to(&self, binding: &Binding) -> Result<KeyspaceState> {
+        let Stack { shared: (memtables, seq), .. } = self.stack(binding)?;
+        let id = binding.space.id;
+        let tree = self.view.version.trees.get(&id);
+        Ok(KeyspaceState {
+            space: self.view.catalog.shared(id).unwrap_or(&binding.space).clone(),
+            runs: tree.map_or_else(Arc::default, |tree| tree.runs.clone()),
+            shared: (memtables.iter().cloned().collect(), seq),
+            own: self.own.clone(),
+            now: self.now,
+            reads: self.reads.clone(),
+        })
     }
 
     #[inline]

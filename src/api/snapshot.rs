@@ -59,7 +59,7 @@ impl Snapshot {
 
     fn walk<K>(&self, over: &Keyspace<K>, range: KeyRange) -> Result<Walk> {
         over.binding.check_belongs_to(&self.running)?;
-        Walk::new(over.binding.clone(), self.state.clone(), range)
+        Walk::new(over.binding.clone(), &self.state, range)
     }
 
     /// As [`Keyspace::get`].

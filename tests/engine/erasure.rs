@@ -197,3 +197,17 @@ fn a_table_that_is_mended_on_the_way_loses_what_has_expired() -> Outcome {
     assert!(files_with_the_secret(&dir).is_empty());
     Ok(())
 }
+
+#[test]
+fn an_iterator_keeps_no_file_of_another_keyspace() -> Outcome {
+    let (dir, db) = fresh(deferred(MIB))?;
+    fill(&db, put)?;
+    let other = db.keyspace("other")?;
+    let iterators = [other.iter(), db.snapshot().iter(&other)];
+    db.drop_keyspace("files")?;
+    other.clear()?;
+    db.compact()?;
+    assert!(files_with_the_secret(&dir).is_empty());
+    assert_eq!(iterators.map(|entries| all(entries).len() as u64), [ROWS; 2]);
+    Ok(())
+}

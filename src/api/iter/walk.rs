@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::api::read_state::{Binding, ReadState};
+use crate::api::read_state::{Binding, KeyspaceState, ReadState};
 use crate::error::Result;
 use crate::key::order::{Direction, KeyRange, successor};
 use crate::read::{Scan, Stack};
 
 struct Frame {
-    state: ReadState,
+    state: KeyspaceState,
     bounds: KeyRange,
     /// Last, so that the state lets go of its files before a final handle closes the database.
     binding: Arc<Binding>,
@@ -41,16 +41,14 @@ pub(super) enum End {
 pub(crate) struct Walk(Cell);
 
 impl Walk {
-    pub fn new(binding: Arc<Binding>, state: ReadState, range: KeyRange) -> Result<Self> {
-        let bounds = state.stack(&binding)?.retained(range, state.now);
-        let cell = Cell::try_new(Frame { state, bounds, binding }, |frame| {
-            Ok(Scans {
-                stack: frame.state.stack(&frame.binding)?,
-                keys_only: false,
-                ends: [None, None],
-            })
-        });
-        cell.map(Self)
+    pub fn new(binding: Arc<Binding>, state: &ReadState, range: KeyRange) -> Result<Self> {
+        let state = state.narrowed_to(&binding)?;
+        let bounds = state.stack().retained(range, state.now);
+        Ok(Self(Cell::new(Frame { state, bounds, binding }, |frame| Scans {
+            stack: frame.state.stack(),
+            keys_only: false,
+            ends: [None, None],
+        })))
     }
 
     pub(super) fn leave_values_out(&mut self) {

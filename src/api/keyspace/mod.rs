@@ -81,7 +81,7 @@ impl<K> Keyspace<K> {
     }
 
     fn walk(&self, range: KeyRange) -> Result<Walk> {
-        Walk::new(self.binding.clone(), ReadState::latest(self.engine()), range)
+        Walk::new(self.binding.clone(), &ReadState::latest(self.engine()), range)
     }
 }
 

@@ -98,7 +98,9 @@ impl<K: KeyType> Keyspace<K> {
             let seen = state.seq;
             key.map_or(Ok(()), |key| self.check_not_behind(&state, key))?;
             let first =
-                Iter::<K>::new(Walk::new(self.binding.clone(), state, range.clone())).next();
+                Iter::<K>::new(Walk::new(self.binding.clone(), &state, range.clone())).next();
+            // A wait must keep no file.
+            drop(state);
             if first.is_some() {
                 return first.transpose();
             }
