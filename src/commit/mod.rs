@@ -223,6 +223,8 @@ impl Pipeline {
             self.context.store.folder.remove(name);
         }
         self.context.alarms.compaction.ring();
+        // The memtables may hold what heals a table that has just gone into quarantine.
+        self.context.alarms.flush.ring();
     }
 
     /// Has the next commit call [`Self::wake`], unless there is one after `seen` or a mark to sync.

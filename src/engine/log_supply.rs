@@ -33,6 +33,16 @@ impl LogSupply {
         // An ordinary log would take the reserve back from those who are freeing space with it.
         let must_wait = |spenders: &mut usize| *spenders > 0 && !relieves_the_disk;
         let _spenders = self.spending_ended.wait_while(self.spenders.lock(), None, must_wait);
+        Self::make_spare(parts, bytes, relieves_the_disk)
+    }
+
+    /// Makes a spare log ahead of need, unless the reserve is being spent.
+    pub fn prepare_spare(&self, parts: &Parts) -> Result<()> {
+        let spenders = self.spenders.lock();
+        if *spenders == 0 { Self::make_spare(parts, 0, false) } else { Ok(()) }
+    }
+
+    fn make_spare(parts: &Parts, bytes: usize, relieves_the_disk: bool) -> Result<()> {
         parts.health.check_writable()?;
         let Some(last_len) = parts.commits.log_to_outgrow(bytes) else { return Ok(()) };
         let folder = &parts.store.folder;

@@ -81,6 +81,8 @@ impl Engine {
         let health = Arc::new(Health::new(config.read_only, move || waiting.wake_followers()));
         let clock = Arc::new(Timekeeper::new(config.clock.clone(), manifest.timeline));
         let alarms = Arc::new(Alarms::default());
+        let healer = alarms.clone();
+        store.folder.on_damage(move || healer.compaction.ring());
         let context = Context {
             store: store.clone(),
             health: health.clone(),
@@ -208,9 +210,9 @@ impl Engine {
         })
     }
 
-    /// Makes sure of a spare log with room for `bytes`.
-    pub fn add_spare_log(&self, bytes: usize) -> Result<()> {
-        self.logs.add_spare(&self.parts, bytes, false)
+    /// Makes a spare log ahead of need.
+    pub fn prepare_spare_log(&self) -> Result<()> {
+        self.logs.prepare_spare(&self.parts)
     }
 
     /// Stops all writing if something else has deleted the files that commits go to.

@@ -402,7 +402,7 @@ impl Workload {
             20..26 => db.engine().flush_for_room()?,
             26..46 => drop(db.engine().compact_step(Effort::Busy)?),
             46..51 => drop(db.engine().compact_step(Effort::Idle)?),
-            51..53 => db.engine().add_spare_log(0)?,
+            51..53 => db.engine().prepare_spare_log()?,
             53 => self.define(dice, db, name)?,
             54 => {
                 let mut next = self.model();

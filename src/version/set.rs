@@ -62,6 +62,8 @@ impl VersionSet {
         self.health.check_sound()?;
         state.folder_lock.as_ref().ok_or_else(Error::closed)?;
         let folder = &self.store.folder;
+        // A new manifest would hide that the files which it lists have been deleted.
+        folder.check_present().map_err(|error| self.health.fail(error))?;
         let mut next = edit.applied_to(&state.manifest, &self.store, &state.reserved)?;
         next.format = Format::CURRENT;
         next.timeline = self.clock.timeline();
@@ -105,7 +107,6 @@ impl VersionSet {
     pub fn close(&self) {
         let mut state = self.state.lock();
         state.manifest = Arc::default();
-        self.store.folder.remove_unwanted();
         self.store.folder.release();
         state.folder_lock = None;
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use firndb::{Db, Keyspace, ManualClock, Options};
+use firndb::{Db, Keyspace, ManualClock};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -166,16 +166,6 @@ fn a_snapshot_that_outlives_the_database_keeps_no_file() -> Outcome {
     drop(snapshot);
     assert!(files_with_the_secret(&dir).is_empty());
     Ok(())
-}
-
-/// Flips a bit in the middle of the first of the largest tables, and opens the database again.
-fn damage_a_table(db: Db, dir: &Path, options: Options) -> Outcome<Db> {
-    db.close()?;
-    let (path, len) = files(dir, ".table").into_iter().max_by_key(|file| file.1).unwrap();
-    let mut bytes = std::fs::read(&path)?;
-    bytes[len / 2] ^= 1;
-    std::fs::write(&path, bytes)?;
-    Ok(options.open(dir)?)
 }
 
 #[test]

@@ -205,6 +205,17 @@ mod moved {
     }
 
     #[test]
+    fn a_flush_does_not_hide_that_the_files_were_deleted() -> Outcome {
+        let (dir, db) = fresh(deferred(MIB))?;
+        let raw = db.keyspace("raw")?;
+        raw.put("key", "value")?;
+        files(&dir, "").into_iter().try_for_each(|(path, _)| fs::remove_file(path))?;
+        assert_fails(db.flush(), ErrorKind::Io, "deleted");
+        assert_fails(raw.put("key", "lost"), ErrorKind::Io, "deleted");
+        Ok(())
+    }
+
+    #[test]
     fn deleting_the_lock_file_lets_no_second_writer_in() -> Outcome {
         let (dir, db) = fresh(deferred(MIB))?;
         fs::remove_file(dir.path().join("firndb.lock"))?;

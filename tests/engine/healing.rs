@@ -25,11 +25,7 @@ impl Patient {
         let numbers: Keyspace<u64> = db.keyspace_with("numbers", counters)?;
         (0..KEYS).try_for_each(|n| numbers.put(scattered(n), noise(n, VALUE_LEN)))?;
         db.compact()?;
-        db.close()?;
-        let (path, len) = files(&dir, ".table").into_iter().max_by_key(|file| file.1).unwrap();
-        let mut bytes = fs::read(&path)?;
-        bytes[len / 2] ^= 1;
-        fs::write(&path, bytes)?;
+        damage_a_table(db, dir.path(), deferred(MIB))?.close()?;
 
         let mut patient = Self::open(dir, Vec::new())?;
         let is_lost = |key: &u64| patient.numbers.get(key).is_err();
@@ -133,5 +129,21 @@ fn a_backup_of_damage_fails_and_leaves_nothing() -> Outcome {
     let backup = tempdir()?;
     assert_fails(patient.db.backup(&backup), ErrorKind::Corruption, ".table");
     assert_eq!(files(&backup, ""), []);
+    Ok(())
+}
+
+#[test]
+fn damage_that_a_read_finds_wakes_a_sleeping_database() -> Outcome {
+    let (dir, db) = fresh(deferred(256 * MIB))?;
+    let numbers: Keyspace<u64> = db.typed_keyspace("numbers")?;
+    (0..KEYS).try_for_each(|n| numbers.put(n, noise(n, VALUE_LEN)))?;
+    db.compact()?;
+    let db = damage_a_table(db, dir.path(), deferred(256 * MIB))?;
+    let numbers: Keyspace<u64> = db.typed_keyspace("numbers")?;
+    let manifest = || fs::read(dir.path().join("firndb.manifest")).unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let asleep = manifest();
+    assert!(numbers.iter().any(|entry| entry.is_err()));
+    eventually("the table goes into quarantine", || manifest() != asleep);
     Ok(())
 }

@@ -164,3 +164,13 @@ pub fn copy_as_killed(dir: impl AsRef<Path>) -> Outcome<TempDir> {
         }
     }
 }
+
+/// Flips a bit in the middle of the largest table, and opens the database again.
+pub fn damage_a_table(db: Db, dir: &Path, options: Options) -> Outcome<Db> {
+    db.close()?;
+    let (path, len) = files(dir, ".table").into_iter().max_by_key(|file| file.1).unwrap();
+    let mut bytes = fs::read(&path)?;
+    bytes[len / 2] ^= 1;
+    fs::write(&path, bytes)?;
+    Ok(options.open(dir)?)
+}

@@ -21,8 +21,6 @@ use crate::env::lock::Mutex;
 use crate::env::pool::{Alarm, Alarms, Duty, Lane};
 use crate::error::{Context, Error, ErrorKind, Result};
 
-/// Work that has failed is tried again after this long.
-const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// After this long without a commit, large logs are flushed and runs are merged.
 const AT_REST: Duration = Duration::from_millis(150);
 /// After this long, deletes are flushed too, and the database may go to sleep.
@@ -30,6 +28,9 @@ const LONG_REST: Duration = Duration::from_secs(1);
 const LARGE_LOGS: u64 = 1 << 20;
 
 trait Recurring: Send + 'static {
+    /// The pause after a turn that has failed.
+    const RETRY_AFTER: Duration = Duration::from_secs(1);
+
     /// Does a bounded share of what is due. Returns the pause until the next turn, or `None` if
     /// only an alarm can bring more work.
     fn turn(&mut self, engine: &Engine, rest: &Rest) -> Result<Option<Duration>>;
@@ -55,12 +56,12 @@ impl Running {
         Ok(running)
     }
 
-    fn add_duty(
+    fn add_duty<W: Recurring>(
         &self,
         lane: Lane,
         alarm: &Alarm,
         rest: &Arc<Rest>,
-        mut work: impl Recurring,
+        mut work: W,
     ) -> Result<()> {
         let engine = self.engine.clone();
         let rest = rest.clone();
@@ -68,7 +69,7 @@ impl Running {
             engine.health().check_writable().ok()?;
             engine.health().guarded(|| work.turn(&engine, &rest)).unwrap_or_else(|error| {
                 report(&engine, error);
-                Some(RETRY_AFTER)
+                Some(W::RETRY_AFTER)
             })
         };
         let duty = Duty::start(lane, alarm, Box::new(turn));

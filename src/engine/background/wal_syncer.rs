@@ -32,6 +32,8 @@ pub(super) struct WalSyncer {
 }
 
 impl Recurring for WalSyncer {
+    const RETRY_AFTER: Duration = TICK;
+
     fn turn(&mut self, engine: &Engine, rest: &Rest) -> Result<Option<Duration>> {
         let commits = engine.commits();
         let status = commits.status();
@@ -55,7 +57,7 @@ impl Recurring for WalSyncer {
             engine.ids.renew()?;
         }
         if status.wants_spare_log && !rest.lasted(AT_REST) {
-            engine.add_spare_log(0)?;
+            engine.prepare_spare_log()?;
         }
         let is_done = rest.lasted(LONG_REST) && self.unsynced.is_empty() && !are_ids_in_use;
         self.has_slept = is_done && commits.sleep(status.last);

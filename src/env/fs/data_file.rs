@@ -70,7 +70,9 @@ impl DataFile {
 
     #[cold]
     pub fn note_damage(&self, error: Error) -> Error {
-        self.damage.get_or_init(|| error.clone());
+        if self.damage.set(error.clone()).is_ok() {
+            self.folder.report_damage();
+        }
         error
     }
 

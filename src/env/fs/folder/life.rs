@@ -94,8 +94,12 @@ impl Folder {
     /// Closes the folder, which is about to be unlocked. Nothing more is opened or changed in it.
     pub fn release(&self) {
         if !self.origin.is_forked() {
-            *lock(&self.state) = State::Released;
+            // From here on a reader is told of the close, and not of a missing file.
+            let former = std::mem::replace(&mut *lock(&self.state), State::Released);
             self.descriptors.close_all_of(self.id);
+            if let State::Open(dir) = former {
+                self.remove_unwanted(&*dir);
+            }
         }
     }
 

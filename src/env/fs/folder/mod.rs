@@ -15,7 +15,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use removal::Reprieve;
 
@@ -58,6 +58,7 @@ pub(crate) struct Folder {
     /// It was empty when established, and must still be when it is locked.
     expect_empty: AtomicBool,
     next_number: AtomicU64,
+    on_damage: OnceLock<Box<dyn Fn() + Send + Sync>>,
     unwanted: Mutex<BTreeMap<Name, Reprieve>>,
 }
 
@@ -83,6 +84,7 @@ impl Folder {
             may_change: true,
             expect_empty: AtomicBool::new(false),
             next_number: AtomicU64::new(1),
+            on_damage: OnceLock::new(),
             unwanted: Mutex::default(),
         }
     }
@@ -158,6 +160,15 @@ impl Folder {
 
     pub fn missing(&self, name: Name) -> Error {
         self.corrupt(name, 0, "the file is missing")
+    }
+
+    /// Has `tell` called when a file is first found to be damaged.
+    pub fn on_damage(&self, tell: impl Fn() + Send + Sync + 'static) {
+        self.on_damage.get_or_init(|| Box::new(tell));
+    }
+
+    pub(super) fn report_damage(&self) {
+        self.on_damage.get().filter(|_| !self.origin.is_forked()).inspect(|tell| tell());
     }
 
     pub fn new_number(&self) -> FileNumber {

@@ -23,9 +23,8 @@ impl Folder {
     /// Deletes a file that nothing needs. If that fails, it is tried again by
     /// [`Self::retry_removals`], at the close, and at the next open.
     pub fn remove(&self, name: Name) {
-        let Ok(dir) = self.opened_to_change() else { return };
-        if let Err(error) = self.remove_from(&*dir, name) {
-            log::warn!("{error}");
+        if let Ok(dir) = self.opened_to_change() {
+            self.try_removing(&*dir, name);
         }
     }
 
@@ -38,9 +37,15 @@ impl Folder {
     }
 
     /// Deletes even the files that are in use, since no reader can once the folder is released.
-    pub fn remove_unwanted(&self) {
+    pub(super) fn remove_unwanted(&self, dir: &dyn Dir) {
         let unwanted = std::mem::take(&mut *lock(&self.unwanted));
-        unwanted.into_keys().for_each(|name| self.remove(name));
+        unwanted.into_keys().for_each(|name| self.try_removing(dir, name));
+    }
+
+    fn try_removing(&self, dir: &dyn Dir, name: Name) {
+        if let Err(error) = self.remove_from(dir, name) {
+            log::warn!("{error}");
+        }
     }
 
     fn remove_from(&self, dir: &dyn Dir, name: Name) -> Result<()> {

@@ -17,9 +17,14 @@ use std::sync::{Mutex, MutexGuard};
 use crate::env::fs::lock;
 use crate::env::process::Origin;
 
-type List = MutexGuard<'static, Vec<RawFd>>;
+struct Locks {
+    descriptors: Vec<RawFd>,
+    forks: u64,
+}
 
-static DESCRIPTORS: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
+type List = MutexGuard<'static, Locks>;
+
+static LOCKS: Mutex<Locks> = Mutex::new(Locks { descriptors: Vec::new(), forks: 0 });
 
 thread_local! {
     /// Has no destructor, so that it is there for a fork at any point of a thread's life.
@@ -36,14 +41,10 @@ pub struct FileLock {
 impl FileLock {
     /// Locks the file that `open` gives, of which no other descriptor may be a duplicate. Fails with
     /// `WouldBlock`.
-    pub fn new(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
+    pub fn new(open: impl Fn() -> io::Result<File>) -> io::Result<Self> {
         add_fork_handlers()?;
         let origin = Origin::here();
-        // No fork comes between the opening and the listing.
-        let mut listed = list();
-        let file = open()?;
-        listed.push(file.as_raw_fd());
-        drop(listed);
+        let file = open_listed(open)?;
         let locked = file.try_lock();
         let lock = Self { file: Some(file), origin };
         match locked {
@@ -63,12 +64,26 @@ impl Drop for FileLock {
         }
         // Closing is not enough: a spawned process runs no handlers, and shares it until it execs.
         let _ = file.unlock();
-        list().retain(|&descriptor| descriptor != file.as_raw_fd());
+        list().descriptors.retain(|&descriptor| descriptor != file.as_raw_fd());
     }
 }
 
 fn list() -> List {
-    lock(&DESCRIPTORS)
+    lock(&LOCKS)
+}
+
+/// Opens again if a child may have a copy that it does not know to close. The list is not locked
+/// meanwhile, since an open can block for good.
+fn open_listed(open: impl Fn() -> io::Result<File>) -> io::Result<File> {
+    loop {
+        let forks = list().forks;
+        let file = open()?;
+        let mut list = list();
+        if list.forks == forks {
+            list.descriptors.push(file.as_raw_fd());
+            return Ok(file);
+        }
+    }
 }
 
 /// Threads that race here each add the handlers, so those bear being run twice for one fork.
@@ -90,7 +105,8 @@ fn take_list() -> Option<List> {
 }
 
 extern "C" fn before_fork() {
-    let locked = take_list().unwrap_or_else(list);
+    let mut locked = take_list().unwrap_or_else(list);
+    locked.forks += 1;
     ACROSS_FORK.set(Some(ManuallyDrop::new(locked)));
 }
 
@@ -100,7 +116,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     let Some(mut locked) = take_list() else { return };
-    for descriptor in locked.drain(..) {
+    for descriptor in locked.descriptors.drain(..) {
         // SAFETY: a listed descriptor is open, and its `FileLock` never uses it in a child.
         unsafe { libc::close(descriptor) };
     }
