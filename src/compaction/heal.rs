@@ -49,9 +49,13 @@ fn is_superseded(table: &Table, newer: Stack<'_>) -> Result<bool> {
     let mut merger = Merger::new(&newer);
     let mut candidates = Vec::new();
     for (lost, _) in &survey.lost {
+        // Of the keys that a range has deleted, only its start can be guessed.
+        let starts = deleted.iter().map(|range| &range.start).filter(|start| lost.contains(start));
+        let guessed = Vec::from_iter(starts.filter(|start| table.may_hold(start)));
+        candidates.extend(guessed.iter().map(|start| KeyHash::of(start)));
         merger.seek(&lost.start, Direction::Forward)?;
         while let Some(key) = merger.key().filter(|key| lost.contains(key)) {
-            if table.may_hold(key) {
+            if table.may_hold(key) && !guessed.iter().any(|start| *start == key) {
                 candidates.push(KeyHash::of(key));
             }
             if candidates.len() > most {

@@ -100,6 +100,13 @@ fn deleting_the_lost_keys_heals() -> Outcome {
 }
 
 #[test]
+fn deleting_each_lost_key_as_a_range_heals() -> Outcome {
+    let patient = Patient::new()?;
+    patient.lost.iter().try_for_each(|&key| patient.numbers.delete_range(key..=key))?;
+    patient.await_healing()
+}
+
+#[test]
 fn clearing_or_dropping_the_keyspace_heals() -> Outcome {
     let patient = Patient::new()?;
     patient.numbers.clear()?;
