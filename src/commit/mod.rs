@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub(crate) use ids::{IdAllocator, Minter};
 
 use writer::Writer;
-pub(crate) use writer::{Context, Cut, Privileges, Sealed, Status, WriteStall};
+pub(crate) use writer::{Context, Cut, Privileges, Relief, Sealed, Status, WriteStall};
 
 use crate::env::cpu::Padded;
 use crate::env::fs::Name;
@@ -251,6 +251,11 @@ impl Pipeline {
     /// The length that a new spare log should grow from, or `None` if none is needed for `bytes`.
     pub fn log_to_outgrow(&self, bytes: usize) -> Option<u64> {
         self.writer.0.lock().log_to_outgrow(bytes)
+    }
+
+    /// While it is lacking, commits that store anything get [`WriteStall::Reserve`].
+    pub fn set_reserve_lacking(&self, is_lacking: bool) {
+        self.writer.0.lock().lacks_reserve = is_lacking;
     }
 
     /// Takes a log that the manifest lists.

@@ -48,6 +48,7 @@ pub(crate) fn write_memtables(
             horizon,
             floor: None,
             deleted: &[],
+            newer: &[],
             relocate: &[],
         };
         Ok((space.id, rewrite.run(output, || Ok(()))?.0))

@@ -63,6 +63,8 @@ pub(super) struct Changes {
     pub split_keys: Vec<Bytes>,
     /// Sorted and disjoint: what newer range tombstones delete.
     pub deleted: Vec<KeyRange>,
+    /// Leaves out the keys that newer tables have too.
+    pub drops_replaced: bool,
     /// The blob files whose values move to new ones, besides those that are half garbage.
     pub relocate: Vec<FileNumber>,
 }
@@ -144,6 +146,8 @@ impl Job {
         relocate.sort_unstable();
         let seq = tables(&self.inputs).map(|table| table.summary.seq).max().unwrap_or_default();
         let model = tables(&self.inputs).max_by_key(|table| table.file.len);
+        let first = &self.inputs[0].tables[0];
+        let newer = if changes.drops_replaced { Tree::position(site.runs, first) } else { 0 };
         let rewrite = Rewrite {
             inputs: Stack::of_runs(site.space, &self.inputs),
             part: KeyRange::all(),
@@ -152,6 +156,7 @@ impl Job {
             horizon: site.policy.horizon,
             floor: site.policy.floor,
             deleted: &changes.deleted,
+            newer: &site.runs[..newer],
             relocate: &relocate,
         };
         rewrite.run(Output::new(site.store, site.space, seq, model), carry_on)

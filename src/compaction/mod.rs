@@ -8,7 +8,7 @@ pub(crate) mod heal;
 mod job;
 mod output;
 mod pick;
-mod reclaim;
+pub(crate) mod reclaim;
 mod rewrite;
 mod sweep;
 

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::job::{Action, Changes, Job, Site, span_of};
-use super::reclaim;
 use crate::env::clock::Timestamp;
 use crate::env::fs::DataFile;
 use crate::format::number::{FileNumber, Level};
@@ -55,8 +54,7 @@ pub(crate) struct Policy {
 pub(crate) fn pick(site: Site<'_>) -> Option<Job> {
     let tree = Picker { runs: site.above_quarantine(), all_runs: site.runs, policy: &site.policy };
     if site.policy.effort == Effort::Reclaim {
-        // What cannot be read is left to the other efforts.
-        return tree.past_retention().or_else(|| reclaim::pick(site).ok()?);
+        return tree.past_retention();
     }
     (tree.past_retention())
         .or_else(|| tree.oversized())
@@ -172,7 +170,7 @@ impl Picker<'_> {
             let hidden = || overlapping(older, table.span()).map(|table| table.weight()).sum();
             let deletes = summary.deleted_bytes > 0 && 2 * summary.deleted_bytes >= hidden();
             let is_stale = summary.stale_at.is_some_and(|time| time <= self.policy.horizon)
-                || summary.blobs.iter().any(|blob| sparse.binary_search(&blob.number).is_ok());
+                || summary.uses_any(&sparse);
             if deletes && run.level < Level::BOTTOM || is_stale && run.level == Level::TOP {
                 return move_down(self.runs, table, self.policy);
             }

@@ -1,19 +1,33 @@
 //! Frees space on a full disk, by jobs that write less than one table.
+//!
+//! An ordinary compaction needs room for all that it merges. These rewrite one table where it lies,
+//! without what has expired and what newer tables have deleted or replaced.
 
 use std::sync::Arc;
 
 use super::job::{Action, Changes, Job, Site};
+use super::pick::sparse_blobs;
 use crate::error::Result;
 use crate::key::order::{Direction, KeyRange};
-use crate::read::Stack;
+use crate::read::{Merger, Stack};
 use crate::table::{Table, TableCursor};
-use crate::version::Run;
+use crate::version::{Run, overlapping};
 
-/// Carries out range deletes table by table, starting where that costs least.
-pub(super) fn pick(site: Site<'_>) -> Result<Option<Job>> {
-    let mut best: Option<(u64, Job)> = None;
+/// A table is worth rewriting if that frees one part in this many.
+const WORTH_FREEING: u64 = 8;
+/// The search ends when it has found this many such tables.
+const CANDIDATES: usize = 16;
+/// How many of a table's keys are looked up in the newer tables, at most.
+const SAMPLES: usize = 64;
+
+/// Starts where that costs least. `has_news` says that the keyspace has gained a table since a
+/// search last found nothing.
+pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Result<Option<Job>> {
+    let sparse = sparse_blobs(site.runs, 0);
+    let mut candidates = Vec::new();
     for (at, run) in site.runs.iter().enumerate() {
-        let deleted = Stack::of_runs(site.space, &site.runs[..at]).deleted_ranges()?;
+        let newer = Stack::of_runs(site.space, &site.runs[..at]);
+        let deleted = newer.deleted_ranges()?;
         let is_gone = |table: &&Arc<Table>| deleted.iter().any(|range| range.covers(table.span()));
         if let Some(gone) =
             Run::new(run.level, run.tables.iter().filter(is_gone).cloned().collect())
@@ -21,15 +35,46 @@ pub(super) fn pick(site: Site<'_>) -> Result<Option<Job>> {
             return Ok(Some(Job::new(vec![gone], Action::Drop)));
         }
         for table in run.tables.iter().filter(|table| !table.is_damaged()) {
-            let freed = weight_deleted(table, &deleted)?;
-            let kept = table.weight().saturating_sub(freed);
-            if 8 * freed >= table.weight() && best.as_ref().is_none_or(|(least, _)| kept < *least) {
-                let changes = Changes { deleted: deleted.clone(), ..Changes::default() };
-                best = Some((kept, Job::on(run, table, Action::Rewrite(changes))));
+            if candidates.len() == CANDIDATES {
+                break;
+            }
+            let is_stale = table.summary.stale_at.is_some_and(|time| time <= site.policy.horizon)
+                || table.summary.uses_any(&sparse);
+            let expired = if is_stale { table.weight() / 4 } else { 0 };
+            let replaced = if has_news { weight_replaced(table, &newer)? } else { 0 };
+            let freed = weight_deleted(table, &deleted)?.max(expired).max(replaced);
+            if WORTH_FREEING * freed >= table.weight() {
+                let changes = Changes {
+                    deleted: deleted.clone(),
+                    drops_replaced: true,
+                    ..Changes::default()
+                };
+                let kept = table.weight().saturating_sub(freed);
+                candidates.push((kept, Job::on(run, table, Action::Rewrite(changes))));
             }
         }
     }
-    Ok(best.map(|(_, job)| job))
+    Ok(candidates.into_iter().min_by_key(|&(kept, _)| kept).map(|(_, job)| job))
+}
+
+/// An estimate of how much of `table` has a value or a tombstone in `newer`, which is 0 if none has.
+fn weight_replaced(table: &Table, newer: &Stack<'_>) -> Result<u64> {
+    if overlapping(newer.runs, table.span()).next().is_none() {
+        return Ok(0);
+    }
+    let partitions = table.partition_count()? as usize;
+    let sampled = (0..partitions).step_by(partitions.div_ceil(SAMPLES));
+    let share = table.weight() / sampled.len() as u64;
+    let mut cursor = TableCursor::new(table)?;
+    let mut merger = Merger::new(newer);
+    let mut weight = 0;
+    for partition in sampled {
+        if cursor.seek_partition(partition)? {
+            merger.seek(cursor.key(), Direction::Forward)?;
+            weight += if merger.key() == Some(cursor.key()) { share } else { 0 };
+        }
+    }
+    Ok(weight)
 }
 
 /// An estimate, which is 0 if `deleted` holds no key of the table.

@@ -31,6 +31,8 @@ pub(super) struct Rewrite<'a> {
     pub floor: Option<[u8; 8]>,
     /// Sorted and disjoint: what range tombstones that are newer than the inputs delete.
     pub deleted: &'a [KeyRange],
+    /// Runs that are newer than the inputs. Their keys are left out.
+    pub newer: &'a [Arc<Run>],
     /// Sorted: the blob files whose values move to new ones.
     pub relocate: &'a [FileNumber],
 }
@@ -43,7 +45,8 @@ impl Rewrite<'_> {
         output: Output,
         carry_on: impl Fn() -> Result<()>,
     ) -> Result<(Vec<Draft>, Option<Uid64>)> {
-        let Self { inputs, part, beneath, split_keys, horizon, floor, deleted, relocate } = self;
+        let Self { inputs, part, beneath, split_keys, horizon, floor, deleted, newer, relocate } =
+            self;
         let ranges = inputs.deleted_ranges()?.into_iter().map(|range| range.intersection(&part));
         let mut output = output.over(beneath, ranges.filter(|range| !range.is_empty()), split_keys);
         let end = Some(&part.end).filter(|end| !is_end(end));
@@ -51,6 +54,9 @@ impl Rewrite<'_> {
         let history = Stack { runs: beneath, ..inputs };
         let mut merger = Merger::new(&inputs);
         merger.seek(&part.start, Direction::Forward)?;
+        let newer = Stack::of_runs(inputs.space, newer);
+        let mut replacements = Merger::new(&newer);
+        replacements.seek(merger.key().unwrap_or_default(), Direction::Forward)?;
         let mut expired = None;
         for count in 0_u64.. {
             if count.is_multiple_of(256) {
@@ -65,6 +71,13 @@ impl Rewrite<'_> {
             }
             if let Some(range) = containing(deleted, |range| range, key) {
                 merger.leap(0, &range.end)?;
+                continue;
+            }
+            while replacements.key().is_some_and(|replaced| replaced < key) {
+                replacements.advance()?;
+            }
+            if replacements.key() == Some(key) {
+                merger.advance()?;
                 continue;
             }
             if entry.kind != Kind::Delete && floor.is_some_and(|floor| key < &floor[..]) {

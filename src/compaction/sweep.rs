@@ -76,7 +76,9 @@ impl Sweep {
                 }
                 Phase::Relocate(relocate) => {
                     let changes = Changes { relocate: relocate.clone(), ..Changes::default() };
-                    return Ok(find_table(live, changes, |table| uses_any(table, &relocate)));
+                    return Ok(find_table(live, changes, |table| {
+                        table.summary.uses_any(&relocate)
+                    }));
                 }
             };
             if job.is_some() {
@@ -91,7 +93,7 @@ impl Sweep {
         let is_asked = |table: &Table| self.asked.iter().any(|asked| table.span().overlaps(asked));
         let quarantine = beneath(runs, Level::BOTTOM);
         let was_to_go = tables(quarantine).find(|table| {
-            is_asked(table) || has_foreign_symbols(table) || uses_any(table, relocate)
+            is_asked(table) || has_foreign_symbols(table) || table.summary.uses_any(relocate)
         })?;
         let damaged = overlapping(quarantine, was_to_go.span()).chain(tables(quarantine));
         damaged.filter(|table| table.is_damaged()).find_map(|table| table.survey().first_error())
@@ -193,11 +195,6 @@ fn widen(asked: &KeyRange, runs: &[Arc<Run>]) -> KeyRange {
         start: starts.clone().rfind(|start| **start < asked.start).unwrap_or(&all.start).clone(),
         end: starts.clone().find(|start| **start > asked.end).unwrap_or(&all.end).clone(),
     }
-}
-
-/// `blobs` is sorted.
-fn uses_any(table: &Table, blobs: &[FileNumber]) -> bool {
-    table.summary.blobs.iter().any(|used| blobs.binary_search(&used.number).is_ok())
 }
 
 fn has_foreign_symbols(table: &Table) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{LogSupply, Parts};
-use crate::compaction::{self, Effort, Job, Policy, Site, Sweep, heal, newest_table};
+use crate::compaction::{self, Effort, Job, Policy, Site, Sweep, heal, newest_table, reclaim};
 use crate::env::lock::FairMutex;
 use crate::env::parallel;
 use crate::error::{Error, Result};
@@ -31,6 +31,8 @@ struct Schedule {
     retry_at: BTreeMap<KeyspaceId, Instant>,
     /// The newest table of each keyspace, when nothing in its quarantine could heal.
     unhealed_at: BTreeMap<KeyspaceId, FileNumber>,
+    /// The same, when nothing could be reclaimed.
+    unreclaimed_at: BTreeMap<KeyspaceId, FileNumber>,
 }
 
 /// The state that jobs are chosen in. It has no memtables, so a long job keeps none alive.
@@ -166,14 +168,18 @@ impl Schedule {
     /// At most one job for each keyspace, the most urgent first, until they add up to a table.
     fn choose(&mut self, plan: &Plan<'_>) -> Vec<(KeyspaceId, Job)> {
         let can_wait = matches!(plan.effort, Effort::Busy | Effort::Idle);
-        self.retry_at.retain(|_, retry_at| can_wait && Instant::now() < *retry_at);
+        self.retry_at.retain(|_, retry_at| Instant::now() < *retry_at);
         let mut jobs = Vec::new();
         for space in plan.manifest.version.trees.keys().filter_map(|&id| plan.catalog.get(id)) {
-            if !self.retry_at.contains_key(&space.id) {
-                let site = plan.site(space);
-                let healing = if plan.effort == Effort::Reclaim { None } else { self.heal(site) };
-                jobs.extend(healing.or_else(|| compaction::pick(site)).map(|job| (space.id, job)));
+            if can_wait && self.retry_at.contains_key(&space.id) {
+                continue;
             }
+            let site = plan.site(space);
+            let job = match plan.effort {
+                Effort::Reclaim => compaction::pick(site).or_else(|| self.reclaim(site)),
+                _ => self.heal(site).or_else(|| compaction::pick(site)),
+            };
+            jobs.extend(job.map(|job| (space.id, job)));
         }
         jobs.sort_by(|a, b| b.1.urgency.total_cmp(&a.1.urgency));
         let mut bytes = 0;
@@ -183,6 +189,17 @@ impl Schedule {
             has_room
         });
         jobs
+    }
+
+    fn reclaim(&mut self, site: Site<'_>) -> Option<Job> {
+        let newest = newest_table(site.runs)?.id().0;
+        let has_news = self.unreclaimed_at.remove(&site.space.id) != Some(newest);
+        // What cannot be read is left to the other efforts.
+        let job = reclaim::pick(site, has_news).ok()?;
+        if job.is_none() {
+            self.unreclaimed_at.insert(site.space.id, newest);
+        }
+        job
     }
 
     fn heal(&mut self, site: Site<'_>) -> Option<Job> {

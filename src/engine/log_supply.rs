@@ -2,8 +2,12 @@
 //!
 //! Freeing space needs some: a log for the deletion, tables for the commits before it, and a copy of
 //! the survivors of one table. Ordinary commits get a new log only while that much is held.
+//! Deletes may free nothing, so its last part is kept for clearing or dropping a keyspace.
+
+use std::sync::MutexGuard;
 
 use super::Parts;
+use crate::commit::Relief;
 use crate::env::fs::Name;
 use crate::env::lock::{Condvar, Mutex};
 use crate::error::Result;
@@ -28,33 +32,48 @@ pub(super) struct Spending<'a> {
 
 impl LogSupply {
     /// Makes sure of a spare log with room for `bytes`. Logs grow sixteenfold, up to full size. One
-    /// that `relieves_the_disk` is the smallest that will do, and comes out of the reserve.
-    pub fn add_spare(&self, parts: &Parts, bytes: usize, relieves_the_disk: bool) -> Result<()> {
-        // An ordinary log would take the reserve back from those who are freeing space with it.
-        let must_wait = |spenders: &mut usize| *spenders > 0 && !relieves_the_disk;
-        let _spenders = self.spending_ended.wait_while(self.spenders.lock(), None, must_wait);
-        Self::make_spare(parts, bytes, relieves_the_disk)
+    /// for `relief` is the smallest that will do, and comes out of the reserve.
+    pub fn add_spare(&self, parts: &Parts, bytes: usize, relief: Option<Relief>) -> Result<()> {
+        let _spenders = if relief.is_some() { self.spenders.lock() } else { self.await_spenders() };
+        Self::make_spare(parts, bytes, relief)
+    }
+
+    /// Lets ordinary commits into the logs again, if there is room to flush those.
+    pub fn restore_reserve(&self, parts: &Parts) -> Result<()> {
+        let _spenders = self.await_spenders();
+        parts.health.check_writable()?;
+        fit_reserve(parts)
+    }
+
+    /// Nobody else may take the reserve back from those who are freeing space with it.
+    fn await_spenders(&self) -> MutexGuard<'_, usize> {
+        self.spending_ended.wait_while(self.spenders.lock(), None, |spenders| *spenders > 0)
     }
 
     /// Makes a spare log ahead of need, unless the reserve is being spent.
     pub fn prepare_spare(&self, parts: &Parts) -> Result<()> {
         let spenders = self.spenders.lock();
-        if *spenders == 0 { Self::make_spare(parts, 0, false) } else { Ok(()) }
+        if *spenders == 0 { Self::make_spare(parts, 0, None) } else { Ok(()) }
     }
 
-    fn make_spare(parts: &Parts, bytes: usize, relieves_the_disk: bool) -> Result<()> {
+    fn make_spare(parts: &Parts, bytes: usize, relief: Option<Relief>) -> Result<()> {
         parts.health.check_writable()?;
         let Some(last_len) = parts.commits.log_to_outgrow(bytes) else { return Ok(()) };
         let folder = &parts.store.folder;
         let least = Log::len_for(bytes);
-        let mut len = if relieves_the_disk {
+        let mut len = if relief.is_some() {
             least
         } else {
             (16 * last_len).min(parts.store.sizes.log).max(least)
         };
         let create = |len| {
-            if !relieves_the_disk {
-                folder.set_reserve(reserve_for(parts, len))?;
+            match relief {
+                None => folder.set_reserve(reserve_for(parts, len))?,
+                Some(Relief::Possible) => {
+                    folder.set_reserve(last_resort(parts) + len)?;
+                    folder.set_reserve(0)?;
+                }
+                Some(Relief::Certain) => {}
             }
             Log::create(folder, len)
         };
@@ -87,12 +106,8 @@ impl LogSupply {
     pub fn adjust_reserve(&self, parts: &Parts) {
         let spenders = self.spenders.lock();
         if *spenders == 0 && parts.health.check_writable().is_ok() {
-            let folder = &parts.store.folder;
-            // The next log is not made without it, and that reports the error.
-            let _ = folder.set_reserve(reserve_for(parts, 0)).or_else(|error| {
-                let least = least_reserve(parts);
-                if folder.reserve_len()? < least { folder.set_reserve(least) } else { Err(error) }
-            });
+            // The next commit that stores anything tries again, and reports the error.
+            let _ = fit_reserve(parts);
         }
     }
 
@@ -100,14 +115,14 @@ impl LogSupply {
     pub fn shrink_reserve(&self, parts: &Parts) {
         let _spenders = self.spenders.lock();
         if parts.health.check_sound().is_ok() {
-            let for_a_flush = for_a_flush(parts, parts.commits.status().log_bytes);
-            let _ = parts.store.folder.set_reserve(least_reserve(parts) + for_a_flush);
+            let _ = parts.store.folder.set_reserve(reserve_without_rewrites(parts, 0));
         }
     }
 
     pub fn spend_reserve<'a>(&'a self, parts: &'a Parts) -> Spending<'a> {
         let mut spenders = self.spenders.lock();
         *spenders += 1;
+        parts.commits.set_reserve_lacking(true);
         if parts.health.check_writable().is_ok()
             && let Err(error) = parts.store.folder.set_reserve(0)
         {
@@ -125,22 +140,44 @@ impl Drop for Spending<'_> {
     }
 }
 
+/// Holds the whole reserve or, failing that, enough to flush the logs and then drop a keyspace.
+fn fit_reserve(parts: &Parts) -> Result<()> {
+    let folder = &parts.store.folder;
+    let grow_to = |len| if folder.reserve_len()? < len { folder.set_reserve(len) } else { Ok(()) };
+    let held = folder.set_reserve(reserve_for(parts, 0));
+    let held = held.or_else(|_| grow_to(reserve_without_rewrites(parts, 0)));
+    parts.commits.set_reserve_lacking(held.is_err());
+    held.inspect_err(|_| _ = grow_to(least_reserve(parts)))
+}
+
+/// What to hold once a log of `new_log_len` has been added.
+fn reserve_for(parts: &Parts, new_log_len: u64) -> u64 {
+    let for_a_table = (table_bytes(parts) / 4).min(parts.store.sizes.table);
+    reserve_without_rewrites(parts, new_log_len) + round_down(for_a_table)
+}
+
+fn reserve_without_rewrites(parts: &Parts, new_log_len: u64) -> u64 {
+    let status = parts.commits.status();
+    let log_bytes = status.log_bytes + status.spare_log.map_or(0, |(_, len)| len) + new_log_len;
+    // Tables take less than the logs that they come from, and less than their memtables.
+    let for_a_flush = log_bytes.min(parts.store.memtable_budget() as u64);
+    least_reserve(parts) + last_resort(parts) + for_a_flush.next_multiple_of(RESERVE_STEP)
+}
+
 /// For the smallest log, a table with one tombstone, and the manifests that list them.
 fn least_reserve(parts: &Parts) -> u64 {
     RESERVE_STEP + (8192 + 2 * parts.versions.manifest().len).next_multiple_of(RESERVE_STEP)
 }
 
-/// Tables take less than the logs that they come from, and less than their memtables.
-fn for_a_flush(parts: &Parts, log_bytes: u64) -> u64 {
-    log_bytes.min(parts.store.memtable_budget() as u64).next_multiple_of(RESERVE_STEP)
+/// What only clearing or dropping a keyspace may use up. A tiny database has none.
+fn last_resort(parts: &Parts) -> u64 {
+    round_down(table_bytes(parts) / 16).min(2 * least_reserve(parts))
 }
 
-/// What to hold once a log of `new_log_len` has been added.
-fn reserve_for(parts: &Parts, new_log_len: u64) -> u64 {
-    let status = parts.commits.status();
-    let log_bytes = status.log_bytes + status.spare_log.map_or(0, |(_, len)| len) + new_log_len;
-    let table_bytes: u64 =
-        parts.published.view().version.tables().map(|table| table.file.len).sum();
-    let for_a_table = (table_bytes / 4).min(parts.store.sizes.table) / RESERVE_STEP * RESERVE_STEP;
-    least_reserve(parts) + for_a_flush(parts, log_bytes) + for_a_table
+fn table_bytes(parts: &Parts) -> u64 {
+    parts.published.view().version.tables().map(|table| table.weight()).sum()
+}
+
+fn round_down(len: u64) -> u64 {
+    len / RESERVE_STEP * RESERVE_STEP
 }

@@ -38,6 +38,9 @@ use crate::uid::Uid64;
 use crate::version::manifest::Manifest;
 use crate::version::{Edit, IdLease, TreeEdit, VersionSet};
 
+/// A commit that meets a full disk waits until about this many tables' worth is free, at most.
+const RECLAIMED_TABLES: u64 = 16;
+
 pub(crate) struct Engine {
     config: Config,
     parts: Parts,
@@ -243,7 +246,11 @@ impl Engine {
         let spending = self.logs.spend_reserve(&self.parts);
         // Whoever asked tries again, and so meets any error that lasts.
         let _ = self.flusher.flush_all(&self.parts);
-        while self.compactor.step(&self.parts, Effort::Reclaim).unwrap_or(false) {}
+        let weight = || self.published().view().version.tables().map(|it| it.weight()).sum::<u64>();
+        let enough = weight().saturating_sub(RECLAIMED_TABLES * self.store().sizes.table);
+        while weight() >= enough
+            && self.compactor.step(&self.parts, Effort::Reclaim).unwrap_or(false)
+        {}
         spending
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::Engine;
-use crate::commit::{Attempt, Durability, Latest, Minter, Privileges, Receipt, WriteStall};
+use crate::commit::{Attempt, Durability, Latest, Minter, Privileges, Receipt, Relief, WriteStall};
 use crate::compaction::Effort;
 use crate::error::Result;
 use crate::format::entry::Entry;
@@ -107,7 +107,7 @@ impl Engine {
         loop {
             let error = match self.commits().write(ops, durability, privileges, &mut decide) {
                 Ok(Attempt::Written(receipt, decision)) => return Ok((receipt, decision)),
-                Ok(Attempt::Stalled(stall)) => match self.relieve(stall, &mut privileges) {
+                Ok(Attempt::Stalled(stall)) => match self.relieve(stall, ops, &mut privileges) {
                     Ok(()) => continue,
                     Err(error) => error,
                 },
@@ -119,14 +119,16 @@ impl Engine {
                 return Err(error);
             }
             has_reclaimed = true;
-            privileges.relieves_the_disk = ops.only_deletes();
+            let relief = if ops.empties_a_keyspace() { Relief::Certain } else { Relief::Possible };
+            privileges.relief = ops.only_deletes().then_some(relief);
+            privileges.skips_compaction = privileges.relief.is_some();
             let spending = self.commits().stall(|| self.reclaim());
-            _spending = privileges.relieves_the_disk.then_some(spending);
+            _spending = privileges.relief.map(|_| spending);
         }
     }
 
     #[cold]
-    fn relieve(&self, stall: WriteStall, privileges: &mut Privileges) -> Result<()> {
+    fn relieve(&self, stall: WriteStall, ops: &Ops, privileges: &mut Privileges) -> Result<()> {
         let parts = &self.parts;
         privileges.has_flushed |= stall == WriteStall::FlushAll;
         self.commits().stall(|| match stall {
@@ -138,15 +140,18 @@ impl Engine {
             WriteStall::Asleep => self.check_present().map(|()| self.commits().wake()),
             WriteStall::Flush => self.flusher.flush_for_room(parts),
             WriteStall::FlushAll => self.flusher.flush_all(parts),
+            WriteStall::Compaction if ops.only_deletes() && self.compactor.is_backing_off() => {
+                privileges.skips_compaction = true;
+                Ok(())
+            }
             WriteStall::Compaction => {
                 // The runs of a dropped keyspace are not compacted, but go with the next flush.
                 let compacted = self.compactor.step(parts, Effort::Urgent)?;
                 let is_futile = !compacted && self.published().view().holds_dropped_tables();
                 if is_futile { self.flusher.flush_all(parts) } else { Ok(()) }
             }
-            WriteStall::Log(bytes) => {
-                self.logs.add_spare(parts, bytes, privileges.relieves_the_disk)
-            }
+            WriteStall::Reserve => self.logs.restore_reserve(parts),
+            WriteStall::Log(bytes) => self.logs.add_spare(parts, bytes, privileges.relief),
         })
     }
 

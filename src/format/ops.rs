@@ -158,6 +158,11 @@ impl Ops {
         decode(self.encoded()).all(deletes)
     }
 
+    pub fn empties_a_keyspace(&self) -> bool {
+        let clears = |op: Op<'_>| op.code == Code::DeleteRange && op.range() == KeyRange::all();
+        decode(self.encoded()).any(|op| op.code == Code::Drop || clears(op))
+    }
+
     pub fn clear(&mut self) {
         *self = Self::in_buffer(std::mem::take(&mut self.record));
     }

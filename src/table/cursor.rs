@@ -108,6 +108,17 @@ impl<'a> TableCursor<'a> {
         self.land()
     }
 
+    /// Moves to the first entry of one of the table's partitions.
+    pub fn seek_partition(&mut self, partition: usize) -> Result<bool> {
+        if partition >= self.meta.partition_count() {
+            return Ok(false);
+        }
+        self.partition = partition;
+        self.load_index(Forward)?;
+        self.load_data(Forward)?;
+        self.land()
+    }
+
     #[inline(always)]
     pub fn step(&mut self, direction: Direction) -> Result<bool> {
         if self.data.step(direction) { self.land() } else { self.next_block(direction) }

@@ -67,6 +67,11 @@ impl Summary {
         self.census.is_some_and(|census| census.has_unmerged)
     }
 
+    /// `blobs` is sorted.
+    pub fn uses_any(&self, blobs: &[FileNumber]) -> bool {
+        self.blobs.iter().any(|used| blobs.binary_search(&used.number).is_ok())
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         self.span.encode(out);
         let stale_at = self.stale_at.map_or(0, |time| time.0.saturating_add(1));

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use room::{Privileges, WriteStall};
+pub(crate) use room::{Privileges, Relief, WriteStall};
 
 use super::{Durability, Receipt};
 use crate::env::clock::Timestamp;
@@ -88,6 +88,8 @@ pub(super) struct Writer {
     /// A bulk load is taking its place in the order.
     paused: bool,
     recovering: bool,
+    /// There may be no room to flush the log, so it takes only deletes.
+    pub lacks_reserve: bool,
     /// Commits of the past are being applied again, so operands of any age may be yet to come.
     replaying: bool,
     /// The most runs in any keyspace's top level.
@@ -116,6 +118,7 @@ impl Writer {
             asleep: false,
             paused: false,
             recovering: false,
+            lacks_reserve: false,
             replaying: true,
             top_runs: version.top_runs(),
             logged: 0,

@@ -26,6 +26,8 @@ pub(crate) enum WriteStall {
     Flush,
     FlushAll,
     Compaction,
+    /// The reserve, which has been spent, must be held again before anything is stored.
+    Reserve,
     /// A log with room for this many bytes.
     Log(usize),
 }
@@ -35,8 +37,18 @@ pub(crate) enum WriteStall {
 pub(crate) struct Privileges {
     /// It has already seen everything flushed for its sake.
     pub has_flushed: bool,
+    /// It only deletes, and compaction is failing.
+    pub skips_compaction: bool,
     /// It frees space on a disk that is too full to compact.
-    pub relieves_the_disk: bool,
+    pub relief: Option<Relief>,
+}
+
+/// How sure a commit that only deletes is to free space.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Relief {
+    Possible,
+    /// It clears or drops a keyspace.
+    Certain,
 }
 
 impl Writer {
@@ -61,6 +73,9 @@ impl Writer {
     ) -> Result<Option<WriteStall>> {
         if ops.is_empty() {
             return Ok(None);
+        }
+        if self.lacks_reserve && !ops.only_deletes() {
+            return Ok(Some(WriteStall::Reserve));
         }
         let fits = self.memtable.has_room(&ops.footprint);
         if !fits
@@ -99,7 +114,7 @@ impl Writer {
         needed: usize,
         privileges: Privileges,
     ) -> Option<WriteStall> {
-        if self.top_runs >= self.stop_runs(context) && !privileges.relieves_the_disk {
+        if self.top_runs >= self.stop_runs(context) && !privileges.skips_compaction {
             return Some(WriteStall::Compaction);
         }
         let is_large = needed > context.store.sizes.memtable;

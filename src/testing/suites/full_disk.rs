@@ -1,9 +1,10 @@
 //! Getting out of a full disk by deleting, with no help from outside.
 
 use std::io::ErrorKind::StorageFull;
+use std::time::{Duration, SystemTime};
 
 use crate::testing::disk::Disk;
-use crate::{Db, Durability, Keyspace, Result};
+use crate::{Db, Durability, Expiry, Keyspace, ManualClock, Options, Result};
 
 const DIR: &str = "/db";
 const CAPACITY: usize = 2 << 20;
@@ -103,4 +104,65 @@ fn deleting_works_while_others_try_to_write() {
         });
         assert_eq!(numbers.range(..count).count(), 0);
     }
+}
+
+/// Fills a disk with keys in no order, so that every table overlaps the others.
+fn fill_scattered(options: Options, expiry: fn(u32) -> Expiry) -> (Disk, Db, Keyspace<u32>, u32) {
+    let disk = Disk::default();
+    disk.0.lock().capacity = Some(2 * CAPACITY);
+    let options = options.durability(Durability::Deferred).memory_limit(1 << 20);
+    let db = disk.mount(options).open(DIR).unwrap();
+    let numbers: Keyspace<u32> = db.typed_keyspace("numbers").unwrap();
+    let put = |n: u32| numbers.put_expiring(n.reverse_bits(), value(n, 200), expiry(n));
+    let count = (0..).find(|&n| put(n).is_err()).unwrap();
+    (disk, db, numbers, count)
+}
+
+fn assert_has_room_for(db: &Db, count: u32) {
+    let refilled = fill(&db.typed_keyspace("others").unwrap(), 200);
+    assert!(refilled > count, "room for {refilled} values, and not {count}");
+}
+
+#[test]
+fn deleting_single_keys_makes_room() {
+    let (_, db, numbers, count) = fill_scattered(Db::options(), |_| Expiry::Never);
+    let kept = |n: &u32| n.is_multiple_of(3);
+    (0..count).filter(|n| !kept(n)).for_each(|n| numbers.delete(n.reverse_bits()).unwrap());
+    assert_has_room_for(&db, count / 3);
+    for n in 0..count {
+        let expected = kept(&n).then(|| value(n, 200).into());
+        assert_eq!(numbers.get(n.reverse_bits()).unwrap(), expected);
+    }
+}
+
+#[test]
+fn what_expires_makes_room() {
+    const HOUR: Duration = Duration::from_hours(1);
+    let clock = ManualClock::new(SystemTime::now());
+    let expiry = |n: u32| if n.is_multiple_of(3) { Expiry::Never } else { HOUR.into() };
+    let (_, db, numbers, count) = fill_scattered(Db::options().clock(clock.clone()), expiry);
+    clock.advance(HOUR);
+    assert_has_room_for(&db, count / 3);
+    assert_eq!(numbers.iter().count() as u32, count.div_ceil(3));
+}
+
+#[test]
+fn clearing_works_after_deletes_and_puts_have_used_up_a_closed_reserve() {
+    let (disk, db, _, count) = fill_scattered(Db::options(), |_| Expiry::Never);
+    db.close().unwrap();
+    // Another program takes what is left.
+    let capacity = disk.image().space_used();
+    disk.0.lock().capacity = Some(capacity);
+    let open = || disk.mount(Db::options()).open(DIR).unwrap();
+    for round in 0..40_u32 {
+        let db = open();
+        let numbers: Keyspace<u32> = db.typed_keyspace("numbers").unwrap();
+        let _may_not_fit = numbers.delete(round.reverse_bits());
+        let _may_not_fit = numbers.put(round, value(round, 2000));
+        let _may_not_fit = db.flush();
+    }
+    let db = open();
+    let numbers: Keyspace<u32> = db.typed_keyspace("numbers").unwrap();
+    numbers.clear().unwrap();
+    assert!(fill(&numbers, 200) > count / 4);
 }
