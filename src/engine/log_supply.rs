@@ -5,6 +5,7 @@
 //! Deletes may free nothing, so its last part is kept for clearing or dropping a keyspace.
 
 use std::sync::MutexGuard;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Parts;
 use crate::commit::Relief;
@@ -22,6 +23,7 @@ pub(super) struct LogSupply {
     /// Held while a log is made or the reserve changes. It counts those who are spending the reserve.
     spenders: Mutex<usize>,
     spending_ended: Condvar,
+    has_met_a_full_disk: AtomicBool,
 }
 
 /// While one of these lives, the reserve's space is free for use.
@@ -112,9 +114,10 @@ impl LogSupply {
     }
 
     /// Leaves what a closed database needs to drop a keyspace, or whole tables, at its next open.
+    /// It keeps all if the disk has been full, since what it gave up might be gone by then.
     pub fn shrink_reserve(&self, parts: &Parts) {
         let _spenders = self.spenders.lock();
-        if parts.health.check_sound().is_ok() {
+        if parts.health.check_sound().is_ok() && !self.has_met_a_full_disk.load(Relaxed) {
             let _ = parts.store.folder.set_reserve(reserve_without_rewrites(parts, 0));
         }
     }
@@ -122,6 +125,7 @@ impl LogSupply {
     pub fn spend_reserve<'a>(&'a self, parts: &'a Parts) -> Spending<'a> {
         let mut spenders = self.spenders.lock();
         *spenders += 1;
+        self.has_met_a_full_disk.store(true, Relaxed);
         parts.commits.set_reserve_lacking(true);
         if parts.health.check_writable().is_ok()
             && let Err(error) = parts.store.folder.set_reserve(0)

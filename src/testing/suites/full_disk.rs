@@ -150,6 +150,8 @@ fn what_expires_makes_room() {
 fn clearing_works_after_deletes_and_puts_have_used_up_a_closed_reserve() {
     let (disk, db, _, count) = fill_scattered(Db::options(), |_| Expiry::Never);
     db.close().unwrap();
+    disk.0.lock().capacity = None;
+    disk.mount(Db::options()).open(DIR).unwrap().close().unwrap();
     // Another program takes what is left.
     let capacity = disk.image().space_used();
     disk.0.lock().capacity = Some(capacity);
@@ -165,4 +167,22 @@ fn clearing_works_after_deletes_and_puts_have_used_up_a_closed_reserve() {
     let numbers: Keyspace<u32> = db.typed_keyspace("numbers").unwrap();
     numbers.clear().unwrap();
     assert!(fill(&numbers, 200) > count / 4);
+}
+
+#[test]
+fn a_restart_on_a_full_disk_keeps_the_room_to_delete_a_range() {
+    let disk = Disk::default();
+    disk.0.lock().capacity = Some(CAPACITY);
+    let options = disk.mount(Db::options().durability(Durability::Deferred).memory_limit(1 << 20));
+    let db = options.open(DIR).unwrap();
+    let count = fill(&db.typed_keyspace("numbers").unwrap(), 200);
+    db.close().unwrap();
+    // Another program takes what is left.
+    let capacity = disk.image().space_used();
+    disk.0.lock().capacity = Some(capacity);
+
+    let db = options.open(DIR).unwrap();
+    let numbers: Keyspace<u32> = db.typed_keyspace("numbers").unwrap();
+    (0..count).step_by(400).for_each(|start| numbers.delete_range(start..start + 300).unwrap());
+    assert_has_room_for(&db, count / 4);
 }
