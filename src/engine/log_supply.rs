@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::version::Edit;
 use crate::wal::Log;
 
-/// The reserve changes in steps of this size, which is also that of the smallest log.
+/// The size of the smallest log. The reserve follows the data in steps of this size.
 const RESERVE_STEP: u64 = 16 << 10;
 
 #[derive(Default)]
@@ -170,7 +170,8 @@ fn reserve_without_rewrites(parts: &Parts, new_log_len: u64) -> u64 {
 
 /// For the smallest log, a table with one tombstone, and the manifests that list them.
 fn least_reserve(parts: &Parts) -> u64 {
-    RESERVE_STEP + (8192 + 2 * parts.versions.manifest().len).next_multiple_of(RESERVE_STEP)
+    const BLOCK: u64 = 4096;
+    RESERVE_STEP + BLOCK + 2 * parts.versions.manifest().len.next_multiple_of(BLOCK)
 }
 
 /// What only clearing or dropping a keyspace may use up. A tiny database has none.
