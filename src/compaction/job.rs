@@ -147,7 +147,9 @@ impl Job {
         let seq = tables(&self.inputs).map(|table| table.summary.seq).max().unwrap_or_default();
         let model = tables(&self.inputs).max_by_key(|table| table.file.len);
         let first = &self.inputs[0].tables[0];
-        let newer = if changes.drops_replaced { Tree::position(site.runs, first) } else { 0 };
+        let above = if changes.drops_replaced { Tree::position(site.runs, first) } else { 0 };
+        let over_first = |run: &Arc<Run>| run.part(run.overlapping(first.span()));
+        let newer = Vec::from_iter(site.runs[..above].iter().filter_map(over_first));
         let rewrite = Rewrite {
             inputs: Stack::of_runs(site.space, &self.inputs),
             part: KeyRange::all(),
@@ -156,7 +158,7 @@ impl Job {
             horizon: site.policy.horizon,
             floor: site.policy.floor,
             deleted: &changes.deleted,
-            newer: &site.runs[..newer],
+            newer: &newer,
             relocate: &relocate,
         };
         rewrite.run(Output::new(site.store, site.space, seq, model), carry_on)

@@ -41,14 +41,15 @@ pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Result<Option<Job>> {
             let is_stale = table.summary.stale_at.is_some_and(|time| time <= site.policy.horizon)
                 || table.summary.uses_any(&sparse);
             let expired = if is_stale { table.weight() / 4 } else { 0 };
-            let replaced = if has_news { weight_replaced(table, &newer)? } else { 0 };
+            let drops_replaced = overlapping(newer.runs, table.span()).all(|it| !it.is_damaged());
+            let replaced = match has_news && drops_replaced {
+                true => weight_replaced(table, &newer).unwrap_or(0),
+                false => 0,
+            };
             let freed = weight_deleted(table, &deleted)?.max(expired).max(replaced);
             if WORTH_FREEING * freed >= table.weight() {
-                let changes = Changes {
-                    deleted: deleted.clone(),
-                    drops_replaced: true,
-                    ..Changes::default()
-                };
+                let changes =
+                    Changes { deleted: deleted.clone(), drops_replaced, ..Changes::default() };
                 let kept = table.weight().saturating_sub(freed);
                 candidates.push((kept, Job::on(run, table, Action::Rewrite(changes))));
             }

@@ -117,9 +117,12 @@ impl LogSupply {
     /// It keeps all if the disk has been full, since what it gave up might be gone by then.
     pub fn shrink_reserve(&self, parts: &Parts) {
         let _spenders = self.spenders.lock();
-        if parts.health.check_sound().is_ok() && !self.has_met_a_full_disk.load(Relaxed) {
-            let _ = parts.store.folder.set_reserve(reserve_without_rewrites(parts, 0));
-        }
+        let _may_not_fit = parts.health.check_sound().and_then(|()| {
+            match self.has_met_a_full_disk.load(Relaxed) {
+                true => fit_reserve(parts),
+                false => parts.store.folder.set_reserve(reserve_without_rewrites(parts, 0)),
+            }
+        });
     }
 
     pub fn spend_reserve<'a>(&'a self, parts: &'a Parts) -> Spending<'a> {

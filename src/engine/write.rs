@@ -103,14 +103,19 @@ impl Engine {
     ) -> Result<(Receipt, T)> {
         let mut privileges = Privileges::default();
         let mut has_reclaimed = false;
-        let mut _spending = None;
+        let mut spending = None;
         loop {
             let error = match self.commits().write(ops, durability, privileges, &mut decide) {
                 Ok(Attempt::Written(receipt, decision)) => return Ok((receipt, decision)),
-                Ok(Attempt::Stalled(stall)) => match self.relieve(stall, ops, &mut privileges) {
-                    Ok(()) => continue,
-                    Err(error) => error,
-                },
+                Ok(Attempt::Stalled(stall)) => {
+                    // Each attempt decides anew, and one that stores would wait for its own spending.
+                    spending.take_if(|_| !ops.only_deletes());
+                    privileges.relief = spending.as_ref().map(|_| Relief::by(ops));
+                    match self.relieve(stall, ops, &mut privileges) {
+                        Ok(()) => continue,
+                        Err(error) => error,
+                    }
+                }
                 // Its log has been given up, so it cannot take effect twice.
                 Err(error) if error.is_disk_full() && ops.only_deletes() => error,
                 Err(error) => return Err(error),
@@ -119,11 +124,9 @@ impl Engine {
                 return Err(error);
             }
             has_reclaimed = true;
-            let relief = if ops.empties_a_keyspace() { Relief::Certain } else { Relief::Possible };
-            privileges.relief = ops.only_deletes().then_some(relief);
-            privileges.skips_compaction = privileges.relief.is_some();
-            let spending = self.commits().stall(|| self.reclaim());
-            _spending = privileges.relief.map(|_| spending);
+            privileges.skips_compaction = ops.only_deletes();
+            let reclaimed = self.commits().stall(|| self.reclaim());
+            spending = ops.only_deletes().then_some(reclaimed);
         }
     }
 

@@ -51,6 +51,12 @@ pub(crate) enum Relief {
     Certain,
 }
 
+impl Relief {
+    pub fn by(deletes: &Ops) -> Self {
+        if deletes.empties_a_keyspace() { Self::Certain } else { Self::Possible }
+    }
+}
+
 impl Writer {
     /// What holds up every commit just now.
     #[inline]

@@ -186,3 +186,18 @@ fn a_restart_on_a_full_disk_keeps_the_room_to_delete_a_range() {
     (0..count).step_by(400).for_each(|start| numbers.delete_range(start..start + 300).unwrap());
     assert_has_room_for(&db, count / 4);
 }
+
+#[test]
+fn an_update_that_must_first_make_room_to_recover_does_not_wait_for_itself() {
+    let disk = Disk::default();
+    let db = disk.mount(Db::options()).open(DIR).unwrap();
+    let numbers: Keyspace<u32> = db.typed_keyspace("numbers").unwrap();
+    (0..500).try_for_each(|n| numbers.put(n, value(n, 200))).unwrap();
+    let killed = Disk::holding(disk.image());
+    let capacity = killed.image().space_used();
+    killed.0.lock().capacity = Some(capacity);
+
+    let db = killed.mount(Db::options()).open(DIR).unwrap();
+    let numbers: Keyspace<u32> = db.typed_keyspace("numbers").unwrap();
+    assert!(numbers.set_expiry(0, Duration::from_hours(1)).unwrap());
+}
