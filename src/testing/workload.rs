@@ -258,7 +258,9 @@ impl Workload {
         }
         let how = self.options.config.durability;
         if space.name() == EVENTS || dice.roll(4) > 0 {
-            return self.commit(next, how, || tx.commit());
+            // One that wrote nothing, as by deleting an empty range, syncs nothing.
+            let promised = if next == self.model() { Durability::Deferred } else { how };
+            return self.commit(next, promised, || tx.commit());
         }
         let key = dice.key();
         let value = [&space.get(&key)?.unwrap_or_default()[..], b"!"].concat();
