@@ -96,7 +96,8 @@ fn prefix<K>(prefix: impl AsPrefix<K>) -> Vec<u8> {
 fn check_laws<K: Sample>() {
     let mut rng = Rng::with_seed(5);
     for _ in 0..5000 {
-        let (a, b) = (K::sample(&mut rng), K::sample(&mut rng));
+        let a = K::sample(&mut rng);
+        let b = K::sample(&mut rng);
         let mut stored = bytes::<K>(&a);
         assert_eq!(stored.cmp(&bytes::<K>(&b)), a.cmp(&b), "{a:?} and {b:?}");
         assert_eq!(K::from_key_bytes(&stored).unwrap(), a);
@@ -179,7 +180,8 @@ fn a_tool_can_join_and_split_a_tuple_field_by_field() {
 
 #[test]
 fn raw_and_string_keys_are_lent_without_a_copy() {
-    let (text, raw) = ("key", Bytes::from_static(b"key"));
+    let text = "key";
+    let raw = Bytes::from_static(b"key");
     assert_eq!(AsKey::<String>::with_encoded(&text, <[u8]>::as_ptr), text.as_ptr());
     assert_eq!(AsKey::<Raw>::with_encoded(&raw, <[u8]>::as_ptr), raw.as_ptr());
 }
@@ -189,7 +191,8 @@ fn a_prefix_selects_exactly_the_keys_with_those_leading_fields() {
     type Triple = (String, Vec<u8>, u8);
     let mut rng = Rng::with_seed(6);
     for _ in 0..50_000 {
-        let (key, (a, b, _)) = (Triple::sample(&mut rng), Triple::sample(&mut rng));
+        let key = Triple::sample(&mut rng);
+        let (a, b, _) = Triple::sample(&mut rng);
         let stored = bytes::<Triple>(&key);
         assert_eq!(stored.starts_with(&prefix::<Triple>(&a)), key.0 == a);
         assert_eq!(stored.starts_with(&prefix::<Triple>((&a,))), key.0 == a);
@@ -234,7 +237,8 @@ fn decoding_errors_name_the_type_and_the_cause() {
 #[test]
 fn the_buffer_keeps_its_bytes_as_it_outgrows_its_inline_room() {
     for step in [1, 7, 64, 128, 129] {
-        let (mut buffer, mut expected) = (KeyBuf::new(), Vec::new());
+        let mut buffer = KeyBuf::new();
+        let mut expected = Vec::new();
         for byte in 0..200 {
             buffer.extend_from_slice(&vec![byte; step]);
             expected.extend(vec![byte; step]);

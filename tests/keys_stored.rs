@@ -20,7 +20,8 @@ fn keys<K: Key>(entries: Iter<K>) -> Vec<K> {
 fn a_users_posts_come_newest_first_and_by_time() -> Result<()> {
     let dir = TempDir::new().unwrap();
     let posts: Keyspace<(String, Uid64)> = open(&dir).typed_keyspace("posts")?;
-    let (start, hour) = (SystemTime::from(Epoch::from_year(2020)?), Duration::from_secs(3600));
+    let start = SystemTime::from(Epoch::from_year(2020)?);
+    let hour = Duration::from_secs(3600);
     let clock = ManualClock::new(start);
     let ids = Uid64Generator::with_clock(Epoch::default(), BusinessId::default(), clock.clone());
     for n in 0..4 {
@@ -78,7 +79,8 @@ fn ranges_and_prefixes_match_a_sorted_set_in_memory_and_on_disk() -> Result<()> 
 fn uid62_keys_sort_by_time_though_their_texts_do_not() -> Result<()> {
     let dir = TempDir::new().unwrap();
     let space: Keyspace<Uid62> = open(&dir).typed_keyspace("ids")?;
-    let (older, newer) = (Uid62::from_parts(9, 9, 9, 61)?, Uid62::from_parts(1, 0, 0, 62)?);
+    let older = Uid62::from_parts(9, 9, 9, 61)?;
+    let newer = Uid62::from_parts(1, 0, 0, 62)?;
     assert!(older.to_string() > newer.to_string());
     space.put(newer, "")?;
     space.put(older, "")?;
@@ -123,7 +125,8 @@ fn another_type_is_refused_and_a_foreign_key_is_an_error() -> Result<()> {
     let db = open(&dir);
     assert_eq!(db.typed_keyspace::<i16>("numbers").unwrap_err().kind(), ErrorKind::InvalidInput);
 
-    let (typed, raw) = (db.typed_keyspace::<u16>("numbers")?, db.raw_view("numbers")?);
+    let typed = db.typed_keyspace::<u16>("numbers")?;
+    let raw = db.raw_view("numbers")?;
     assert_eq!((typed.get(5)?, raw.get([0, 5])?), (Some("five".into()), Some("five".into())));
     raw.put([9], "")?;
     assert!(typed.last().unwrap_err().to_string().contains("not a key of type u16"));

@@ -51,12 +51,14 @@ fn open(dir: &tempfile::TempDir, limit: usize) -> Result<Db> {
 
 /// Runs `load` on a new database. Then scans that, opens it again, and reads it by key.
 fn assert_within(limit: usize, what: &str, load: impl FnOnce(&Db) -> Result<u64>) -> Result<()> {
-    let (_turn, dir) = (take_turn(), tempfile::tempdir().unwrap());
+    let _turn = take_turn();
+    let dir = tempfile::tempdir().unwrap();
     let before = HEAP.load(Relaxed);
     PEAK.store(before, Relaxed);
     let loaded = load(&open(&dir, limit)?)?;
 
-    let (db, mut found) = (open(&dir, limit)?, 0);
+    let db = open(&dir, limit)?;
+    let mut found = 0;
     for info in db.keyspaces()? {
         let space = db.raw_view(&info.name)?;
         let mut cursor = space.cursor();
@@ -208,11 +210,13 @@ fn a_bulk_load_and_a_backup_stay_within_the_limit() -> Result<()> {
 
 #[test]
 fn a_cursor_allocates_nothing_per_step() -> Result<()> {
-    let (_turn, dir) = (take_turn(), tempfile::tempdir().unwrap());
+    let _turn = take_turn();
+    let dir = tempfile::tempdir().unwrap();
     let db = open(&dir, LIMIT)?;
     let raw = db.keyspace("raw")?;
     PLAIN.write(std::slice::from_ref(&raw), 0..20_000)?;
-    let (mut cursor, before) = (raw.cursor(), ALLOCATIONS.get());
+    let mut cursor = raw.cursor();
+    let before = ALLOCATIONS.get();
     for _ in 0..20_000 {
         cursor.next()?;
         assert_eq!(cursor.entry().unwrap().1.len(), PLAIN.value_len);

@@ -190,9 +190,10 @@ mod uid64 {
             for times in bounds.iter().flat_map(|&a| bounds.iter().map(move |&b| (a, b))) {
                 let ids = Uid64::range(epoch, times);
                 for n in 0..3 {
-                    let (low, high) =
-                        (id(n, BusinessId::default(), 0), id(n, BusinessId::MAX, 4095));
-                    let (low, high) = (low.unwrap(), high.unwrap());
+                    let low = id(n, BusinessId::default(), 0);
+                    let high = id(n, BusinessId::MAX, 4095);
+                    let low = low.unwrap();
+                    let high = high.unwrap();
                     let time = low.time(epoch);
                     let overlaps = (0..4).any(|ticks| times.contains(&(time + tick * ticks)));
                     let expected = overlaps && times.0 != Excluded(time);

@@ -7,7 +7,8 @@ use crate::data::{Loaded, scatter, scattered, time, value};
 const KEYS: u64 = 200_000;
 
 pub fn all(c: &mut Criterion) {
-    let (event, mut key) = (value(1), scattered(KEYS));
+    let event = value(1);
+    let mut key = scattered(KEYS);
     for count in [10, 10_000] {
         let data = Loaded::lazy(KEYS, move |data| {
             let starts = (0..count).map(|n| scatter(n, KEYS));

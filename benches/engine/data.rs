@@ -9,9 +9,10 @@ pub const SIZES: [u64; 2] = [1_000, 1_000_000];
 
 /// A JSON event of about 120 bytes.
 pub fn value(n: u64) -> Vec<u8> {
-    let (user, action) =
-        (scatter(n, 1 << 20), ["view", "click", "search", "purchase"][n as usize % 4]);
-    let (time, page) = (1_800_000_000_000 + 37 * n, scatter(n, 5000));
+    let user = scatter(n, 1 << 20);
+    let action = ["view", "click", "search", "purchase"][n as usize % 4];
+    let time = 1_800_000_000_000 + 37 * n;
+    let page = scatter(n, 5000);
     format!(
         r#"{{"time":{time},"user":{user},"action":"{action}","page":"/products/{page}","agent":"mobile","signed_in":true}}"#
     )

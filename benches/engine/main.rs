@@ -10,7 +10,8 @@ use std::time::Duration;
 use criterion::{Criterion, criterion_group, criterion_main};
 
 fn config() -> Criterion {
-    let (warm_up, measure) = (Duration::from_millis(100), Duration::from_millis(400));
+    let warm_up = Duration::from_millis(100);
+    let measure = Duration::from_millis(400);
     Criterion::default()
         .warm_up_time(warm_up)
         .measurement_time(measure)

@@ -22,7 +22,8 @@ fn by_iterator<K: KeyType>(iter: Iter<K>, count: usize) {
 
 pub fn all(c: &mut Criterion) {
     for size in SIZES {
-        let (data, mut key) = (Loaded::lazy(size, |_| {}), scattered(size));
+        let data = Loaded::lazy(size, |_| {});
+        let mut key = scattered(size);
         time!(
             c,
             "get_with",

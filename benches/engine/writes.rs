@@ -16,7 +16,9 @@ macro_rules! time_alone {
 }
 
 pub fn all(c: &mut Criterion) {
-    let (event, large, hour) = (value(1), value(1).repeat(140), Duration::from_secs(3600));
+    let event = value(1);
+    let large = value(1).repeat(140);
+    let hour = Duration::from_secs(3600);
     for size in SIZES {
         let mut key = scattered(size);
         time_alone!(c, "put", size, data, data.raw.put(key().to_be_bytes(), &event).unwrap());
@@ -45,7 +47,8 @@ pub fn all(c: &mut Criterion) {
             batch.commit().unwrap();
         });
         time_alone!(c, "transaction of a get and a put", size, data, {
-            let (from, to) = (key(), key());
+            let from = key();
+            let to = key();
             let moved = data.db.transact(|tx| {
                 let value = tx.get(&data.typed, from)?.unwrap_or_default();
                 tx.put(&data.typed, to, value);

@@ -41,7 +41,8 @@ fn write(writer: usize, events: &Keyspace<Uid64>) -> firndb::Result<()> {
 /// Counts events until none has come for a while. IDs become visible in ascending order, so asking
 /// for the one after the last seen skips none, however many threads append.
 fn follow(events: &Keyspace<Uid64>) -> firndb::Result<usize> {
-    let (mut last_seen, mut count) = (Uid64::MIN, 0);
+    let mut last_seen = Uid64::MIN;
+    let mut count = 0;
     while let Some((id, _event)) = events.wait_after(last_seen, Duration::from_millis(400))? {
         (last_seen, count) = (id, count + 1);
     }

@@ -20,7 +20,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         db.keyspace_with("done", KeyspaceOptions::new().merge_operator(COUNTER))?;
 
     thread::scope(|scope| {
-        let (jobs, done) = (&jobs, &done);
+        let jobs = &jobs;
+        let done = &done;
         let workers: Vec<_> =
             (0..WORKERS).map(|n| scope.spawn(move || work(n, jobs, done))).collect();
         for first in (0..JOBS).step_by(50) {

@@ -25,13 +25,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let bytes: u64 = db.stats()?.keyspaces[0].levels.iter().map(|level| level.bytes).sum();
     println!("reopened {} MB of tables in {:.1?}", bytes / 1_000_000, began.elapsed());
 
-    let (began, mut found) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut found = 0;
     for n in (0..EVENTS).map(|n| n * 7919 % EVENTS) {
         found += usize::from(events.get(ids[n])?.is_some());
     }
     report(found, "read by ID, in scattered order", began);
 
-    let (began, mut found) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut found = 0;
     for entry in events.between(events.time_of(ids[EVENTS / 4])..events.time_of(ids[EVENTS / 2])) {
         entry?;
         found += 1;
@@ -47,7 +49,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn event(n: usize) -> String {
-    let (user, page) = (n % 9973, n % 257);
+    let user = n % 9973;
+    let page = n % 257;
     let action = ["view", "click", "search", "purchase"][n % 4];
     format!(r#"{{"n":{n},"user":{user},"action":"{action}","page":"/products/{page}"}}"#)
 }

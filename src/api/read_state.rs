@@ -132,7 +132,8 @@ impl ReadState {
         binding: &Arc<Binding>,
         keys: impl IntoIterator<Item: AsKey<K>>,
     ) -> Result<Vec<Option<Bytes>>> {
-        let (stack, mut keys) = (self.stack(binding)?, keys.into_iter().fuse());
+        let stack = self.stack(binding)?;
+        let mut keys = keys.into_iter().fuse();
         let mut values = Vec::with_capacity(keys.size_hint().0);
         loop {
             let mut group = SmallVec::<KeyBuf, OVERLAPPED_GETS>::new();

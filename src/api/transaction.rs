@@ -66,10 +66,8 @@ impl Transaction {
         add(&mut self.batch);
         let added = &self.batch.ops.encoded()[before..];
         let Some(op) = ops::decode(added).next() else { return };
-        let (needed, (memtables, last)) = (
-            Footprint::of(added).expect("the batch has just encoded it"),
-            &mut self.snapshot.state.own,
-        );
+        let needed = Footprint::of(added).expect("the batch has just encoded it");
+        let (memtables, last) = &mut self.snapshot.state.own;
         let own = match &mut self.own {
             Some(own) if own.has_room(&needed) => own,
             full => {

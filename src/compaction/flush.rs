@@ -35,7 +35,8 @@ pub(crate) fn write_memtables(
         tasks.extend(parts.into_iter().map(|part| (space, part, split_keys.clone())));
     }
     let written = parallel::map(tasks, store.sizes.table_writers, |(space, part, split_keys)| {
-        let (inputs, beneath) = (inputs(space), view.version.runs(space.id));
+        let inputs = inputs(space);
+        let beneath = view.version.runs(space.id);
         // The keyspace may have gained an operator since these memtables were sealed.
         let horizon = horizon.first_operand;
         let sample = view.memtables.iter().flat_map(|memtable| memtable.sample(space.id));
@@ -61,8 +62,11 @@ pub(crate) fn write_memtables(
 /// Cuts the keys into parts of about `part_len` bytes for as long as their values are long. Those
 /// take several times longer to compress than to commit, so one thread could not keep up.
 fn parts(inputs: &Stack<'_>, part_len: usize) -> Result<Vec<KeyRange>> {
-    let (mut merger, mut rest) = (Merger::new(inputs), KeyRange::all());
-    let (mut parts, mut bytes, mut credit) = (Vec::new(), 0, 16 * LONG_VALUE);
+    let mut merger = Merger::new(inputs);
+    let mut rest = KeyRange::all();
+    let mut parts = Vec::new();
+    let mut bytes = 0;
+    let mut credit = 16 * LONG_VALUE;
     merger.seek(&[], Direction::Forward)?;
     while let Some((key, entry, _)) = merger.current().filter(|_| credit >= LONG_VALUE) {
         if bytes >= part_len {
@@ -85,7 +89,8 @@ pub(crate) fn newest_table(runs: &[Arc<Run>]) -> Option<&Arc<Table>> {
 /// The edges of the free ranges between existing tables that take many of the new entries. What
 /// falls there overlaps nothing, even if the same flush updates old keys.
 fn split_keys(inputs: &Stack<'_>, beneath: &[Arc<Run>]) -> Result<Vec<Bytes>> {
-    let (all, mut merger) = (KeyRange::all(), Merger::new(inputs));
+    let all = KeyRange::all();
+    let mut merger = Merger::new(inputs);
     let occupied = KeyRange::union(tables(beneath).map(|table| table.span().clone()).collect());
     let starts = [&all.start].into_iter().chain(occupied.iter().map(|range| &range.end));
     let ends = occupied.iter().map(|range| &range.start).chain([&all.end]);

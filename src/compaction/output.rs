@@ -129,8 +129,8 @@ impl Output {
             self.builder()?;
         }
         if let Some(builder) = self.builder.take() {
-            let (space, deleted_bytes) =
-                ((self.space.0, &self.space.1), std::mem::take(&mut self.deleted_bytes));
+            let space = (self.space.0, &self.space.1);
+            let deleted_bytes = std::mem::take(&mut self.deleted_bytes);
             let (draft, symbols) = builder.finish(space, self.seq, &ranges, deleted_bytes)?;
             self.drafts.push(draft);
             self.symbols = symbols;

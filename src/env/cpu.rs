@@ -24,7 +24,8 @@ pub(crate) fn prefetch<T>(item: *const T) {
 /// Starts loading `bytes`, or their first 16 KiB.
 #[inline]
 pub(crate) fn prefetch_all(bytes: &[u8]) {
-    let (start, last) = (bytes.as_ptr(), bytes.len().saturating_sub(1));
+    let start = bytes.as_ptr();
+    let last = bytes.len().saturating_sub(1);
     let mut at = 0;
     while at < last.min(16 << 10) {
         prefetch(start.wrapping_add(at));

@@ -49,7 +49,8 @@ mod stand_ins {
         /// For one writer at a time.
         pub fn swap(&self, value: Arc<T>) -> Arc<T> {
             let mut history = self.history.lock().unwrap();
-            let (at, old) = (history.len(), history[history.len() - 1].clone());
+            let at = history.len();
+            let old = history[history.len() - 1].clone();
             history.push(value);
             drop(history);
             self.current.store(at, Ordering::Release);

@@ -98,7 +98,8 @@ pub(crate) struct Footprint {
 impl Footprint {
     /// Measures operations from a file, or gives `None` if any is malformed.
     pub fn of(encoded: &[u8]) -> Option<Self> {
-        let (mut input, mut footprint) = (Decoder(encoded), Self::default());
+        let mut input = Decoder(encoded);
+        let mut footprint = Self::default();
         while !input.0.is_empty() {
             let op = Op::decode(&mut input).filter(Op::is_valid)?;
             footprint.add(op.space, op.key.len() + op.body.len());

@@ -249,7 +249,8 @@ pub(crate) mod tests {
     fn shortcuts_agree_with_byte_order() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let (a, b) = (random_key(&mut rng), random_key(&mut rng));
+            let a = random_key(&mut rng);
+            let b = random_key(&mut rng);
             assert_eq!(compare(&a, &b), a.cmp(&b));
             assert!(head(&a) == head(&b) || head(&a).cmp(&head(&b)) == a.cmp(&b), "{a:?} {b:?}");
             assert_eq!(shared_len(&a, &b), a.iter().zip(&b).take_while(|(x, y)| x == y).count());

@@ -186,7 +186,8 @@ impl Rescue {
         let folder = self.source.folder.clone();
         let end = manifest.and_then(|manifest| {
             let logs = open::open_logs(&folder, manifest);
-            let (flushed, sealed) = (manifest.version.flushed, manifest.sealed);
+            let flushed = manifest.version.flushed;
+            let sealed = manifest.sealed;
             let replayed = logs
                 .and_then(|mut logs| crate::wal::replay(&mut logs, flushed, sealed, |_| Ok(())));
             self.damage.unless_ok(replayed)

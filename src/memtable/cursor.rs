@@ -57,7 +57,8 @@ impl<'a> MemtableCursor<'a> {
 
     #[inline]
     fn first_visible(&self, list: List<'a>, from: Option<Node<'a>>) -> Option<Node<'a>> {
-        let (mut node, mut walked) = (from?, 0);
+        let mut node = from?;
+        let mut walked = 0;
         while node.seq() > self.snapshot {
             walked += 1;
             let jump = walked % WALK_LIMIT == 0;

@@ -176,7 +176,8 @@ impl MemtableWriter {
         self.applied += 1;
         let memtable = &*self.memtable;
         let entry = Entry::decode(op.body);
-        let (mut operands, mut garbage) = (0, true);
+        let mut operands = 0;
+        let mut garbage = true;
         match op.code {
             Code::Write => {
                 let is_operand = entry.kind == Kind::Operand;

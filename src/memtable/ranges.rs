@@ -83,8 +83,8 @@ fn visible<'a, T>(
 
 /// All of `newer`, and what shows of `older` between them.
 fn overlay(older: &[Fragment], newer: &[Fragment]) -> Box<[Fragment]> {
-    let (mut merged, mut newer) =
-        (Vec::with_capacity(older.len() + newer.len()), newer.iter().peekable());
+    let mut merged = Vec::with_capacity(older.len() + newer.len());
+    let mut newer = newer.iter().peekable();
     // The end of the last fragment of `newer` that has been passed.
     let mut hidden_to: Option<&Bytes> = None;
     for (range, seq) in older {

@@ -221,7 +221,8 @@ impl<'a> List<'a> {
         probe: &Probe<'_>,
         mut visit: impl FnMut(usize, Node<'a>),
     ) -> (Node<'a>, Option<Node<'a>>) {
-        let (mut before, mut after) = (self.0, None);
+        let mut before = self.0;
+        let mut after = None;
         for level in (0..self.0.get(LIST_HEIGHT) as usize).rev() {
             loop {
                 after = before.follow(LINKS + level);
@@ -363,7 +364,8 @@ impl Inserter {
     ) -> u32 {
         let offset = self.appender.append([key, payload]);
         let list = owner.list(space).unwrap_or_else(|| self.add_list(owner, space, offset, key));
-        let (start, probe) = (list.0, list.probe(key, seq));
+        let start = list.0;
+        let probe = list.probe(key, seq);
         let path = list.path_to(&probe);
         let on_path = |level: usize| Node { owner, index: start.get(path + level) };
         let after = on_path(0).next();
@@ -408,7 +410,9 @@ mod tests {
             key
         };
         for _ in 0..200_000 {
-            let (anchor, a, b) = (key(), key(), key());
+            let anchor = key();
+            let a = key();
+            let b = key();
             let rank = |key| Probe::new(&anchor, key, Seq(1)).rank;
             let order = rank(&a).cmp(&rank(&b));
             assert!(order.is_eq() || order == a.cmp(&b), "{anchor:?} {a:?} {b:?}");

@@ -113,7 +113,8 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
         I: IntoIterator<Item = C::Entry> + OptionalSend,
         I::IntoIter: OptionalSend,
     {
-        let (mut batch, mut bytes) = (self.db.batch(), 0);
+        let mut batch = self.db.batch();
+        let mut bytes = 0;
         for entry in entries {
             if bytes >= PIECE_BYTES {
                 let piece = mem::replace(&mut batch, self.db.batch());
@@ -154,7 +155,8 @@ impl<C: RaftTypeConfig> LogReader<C> {
     /// The entries in `range`, from one moment, up to the one that reaches `max_bytes`.
     fn read(&self, range: impl RangeBounds<u64>, max_bytes: usize) -> io::Result<Vec<C::Entry>> {
         let bounds: (Bound<u64>, _) = (range.start_bound().cloned(), range.end_bound().cloned());
-        let (mut entries, mut bytes) = (Vec::<C::Entry>::new(), 0);
+        let mut entries = Vec::<C::Entry>::new();
+        let mut bytes = 0;
         for stored in self.entries.range(bounds) {
             let (index, entry) = stored?;
             if let Some(missing) = entries.last().map(|last| last.index() + 1)

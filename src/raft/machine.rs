@@ -130,7 +130,8 @@ where
         snapshot: SnapshotData,
     ) -> io::Result<()> {
         let batch = self.with_position(self.store.db().batch(), meta)?;
-        let (store, expected) = (self.store(), meta.clone());
+        let store = self.store();
+        let expected = meta.clone();
         let install = move || snapshot.stage_in::<C>(&store, &expected)?.install(batch);
         self.writer.run::<C, _>(install).await?;
         self.applied = meta.clone();

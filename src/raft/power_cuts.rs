@@ -56,7 +56,8 @@ struct Promised {
 
 async fn check(image: Image, promised: Promised) {
     let (mut log, mut machine) = open(&Disk::holding(image));
-    let (state, mut reader) = (log.get_log_state().await.unwrap(), log.get_log_reader().await);
+    let state = log.get_log_state().await.unwrap();
+    let mut reader = log.get_log_reader().await;
     let vote = reader.read_vote().await.unwrap();
     assert!(vote.map_or(0, |vote| vote.leader_id.term) >= promised.term, "{promised:?}");
 
@@ -71,11 +72,13 @@ async fn check(image: Image, promised: Promised) {
 
 #[test]
 fn a_power_cut_takes_nothing_that_was_promised() {
-    let (disk, promised) = (Disk::default(), Arc::new(Mutex::new(Promised::default())));
+    let disk = Disk::default();
+    let promised = Arc::new(Mutex::new(Promised::default()));
     let moments = Arc::new(Mutex::new(Vec::new()));
     Types::run(async {
         let (mut log, mut machine) = open(&disk);
-        let (seen, so_far) = (moments.clone(), promised.clone());
+        let seen = moments.clone();
+        let so_far = promised.clone();
         disk.0.lock().watcher =
             Some(Box::new(move |image| seen.lock().push((image.clone(), *so_far.lock()))));
 

@@ -86,7 +86,8 @@ pub(super) struct Pinned<C: RaftTypeConfig> {
 
 impl<C: RaftTypeConfig> Pinned<C> {
     fn to_snapshot(&self) -> io::Result<SnapshotOf<C, SnapshotData>> {
-        let (metadata, view) = (encode(&self.meta)?, self.view.clone());
+        let metadata = encode(&self.meta)?;
+        let view = self.view.clone();
         let snapshot = SnapshotData { metadata, view, staged: None };
         Ok(openraft::Snapshot { meta: self.meta.clone(), snapshot })
     }

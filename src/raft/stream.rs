@@ -78,7 +78,8 @@ impl<R: Read> Decoder<R> {
         if decoder.array()? != MAGIC {
             return Err(invalid("the input is not a snapshot in a format that this release reads"));
         }
-        let (len, mut metadata) = (decoder.number()?, Vec::new());
+        let len = decoder.number()?;
+        let mut metadata = Vec::new();
         decoder.field(len, &mut metadata)?;
         Ok((decoder, metadata))
     }
@@ -88,7 +89,8 @@ impl<R: Read> Decoder<R> {
         mut self,
         mut take: impl FnMut(&[u8], &[u8]) -> crate::Result<()>,
     ) -> io::Result<()> {
-        let (mut key, mut value) = (Vec::new(), Vec::new());
+        let mut key = Vec::new();
+        let mut value = Vec::new();
         while let key_len = self.number()?
             && key_len != END
         {

@@ -30,7 +30,8 @@ pub(crate) fn fold(space: &Space, steps: &[u8]) -> Result<Vec<u8>> {
         return Err(error);
     }
     let operator = space.operator()?;
-    let (mut value, mut expiry) = (None, None);
+    let mut value = None;
+    let mut expiry = None;
     for step in steps::decode(steps) {
         if step.kind != Kind::Operand {
             (value, expiry) = ((step.kind == Kind::Put).then(|| step.body.to_vec()), step.time);

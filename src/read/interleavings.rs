@@ -57,7 +57,8 @@ fn get(memtable: &Memtable, key: u8, seq: Seq) -> Option<u8> {
 }
 
 fn scan(memtable: &Memtable, seq: Seq, direction: Direction) -> Vec<(u8, u8)> {
-    let (mut cursor, mut seen) = (memtable.cursor(SPACE, seq), Vec::new());
+    let mut cursor = memtable.cursor(SPACE, seq);
+    let mut seen = Vec::new();
     cursor.seek(KeyRange::all().entrance(direction), direction);
     while let Some(node) = cursor.node() {
         seen.push((cursor.key()[0], Entry::decode(node.payload()).body[0]));
@@ -103,7 +104,8 @@ fn a_new_version_does_not_hide_the_old_one() {
 fn a_node_is_whole_as_soon_as_it_can_be_reached() {
     explore(|| {
         beside_an_insert(b'a', |memtable| {
-            let (seen, all) = (scan(memtable, Seq(3), Forward), [(b'a', 3), (b'b', 1), (b'd', 2)]);
+            let seen = scan(memtable, Seq(3), Forward);
+            let all = [(b'a', 3), (b'b', 1), (b'd', 2)];
             assert!(seen == all || seen == all[1..], "{seen:?}");
         });
     });

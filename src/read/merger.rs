@@ -51,7 +51,8 @@ impl<'a> Merger<'a> {
         sources.extend(stack.runs.iter().map(|run| Source::Run { run, at: 0, cursor: None }));
         let with_ranges = (0..).zip(&sources).filter(|(_, source)| source.has_ranges());
         let with_ranges = with_ranges.map(|(at, _)| (at, Bytes::new())).collect();
-        let (order, direction) = (SmallVec::new(), Direction::Forward);
+        let order = SmallVec::new();
+        let direction = Direction::Forward;
         Self { sources, order, with_ranges, direction, tied: false, leapt_from: None }
     }
 
@@ -160,7 +161,8 @@ impl<'a> Merger<'a> {
     /// Finds the first source its new place, or drops it if it has no more entries.
     fn reorder(&mut self, has_entry: bool) {
         if has_entry {
-            let (slot, mut at) = (self.slot(self.order[0].source), 0);
+            let slot = self.slot(self.order[0].source);
+            let mut at = 0;
             while let Some(&next) = self.order.get(at + 1).filter(|&&n| self.precedes(n, slot)) {
                 self.order[at] = next;
                 at += 1;
@@ -206,7 +208,8 @@ impl<'a> Merger<'a> {
 
     fn check_ranges(&mut self) -> Result<bool> {
         let Some(winner) = self.winner() else { return Ok(false) };
-        let (sources, direction) = (&self.sources, self.direction);
+        let sources = &self.sources;
+        let direction = self.direction;
         let key = sources[winner as usize].key();
         for (at, clear_to) in self.with_ranges.iter_mut().take_while(|(at, _)| *at <= winner) {
             let (at, source) = (*at, &sources[*at as usize]);

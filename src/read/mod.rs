@@ -181,7 +181,8 @@ impl<'a> Stack<'a> {
     /// The payloads of the operands above it go to `operands`, newest first.
     #[inline]
     fn history(&self, key: &[u8], operands: &mut Vec<&'a [u8]>) -> Result<Option<Found<'a>>> {
-        let (space, hash) = (self.space.id, KeyHash::of(key));
+        let space = self.space.id;
+        let hash = KeyHash::of(key);
         for (memtable, seq) in self.memtables().filter(|(memtable, _)| memtable.has_capacity()) {
             let deleted_at = memtable.deleted_at(space, key, seq);
             let mut next = memtable.get(space, key, hash, seq);
@@ -221,7 +222,8 @@ impl<'a> Stack<'a> {
         keys: impl Iterator<Item = &'k [u8]>,
     ) -> SmallVec<Self, OVERLAPPED_GETS> {
         let start = |key| {
-            let (table, hash) = (self.runs.last()?.find(key)?, KeyHash::of(key));
+            let table = self.runs.last()?.find(key)?;
+            let hash = KeyHash::of(key);
             table.prefetch_index(key, hash);
             Some((table, key, hash))
         };

@@ -225,7 +225,8 @@ impl<'a> Scan<'a> {
     /// Passes dead entries, by way of dead ranges where there are any. `origin` is where a seek began.
     #[inline(never)]
     fn pass(&mut self, mut look: Look, direction: Direction, origin: Option<&[u8]>) -> Result<()> {
-        let (mut dead, mut from) = (0, None);
+        let mut dead = 0;
+        let mut from = None;
         while look != Look::Settled
             && let Some(key) = self.merger.key()
         {

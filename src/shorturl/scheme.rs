@@ -53,7 +53,8 @@ fn base62(number: u128) -> Code {
     let word = |shift: u32| u64::from((number >> 6 >> shift) as u32) * ((1 << shift) % ODD) as u64;
     let low = ((word(0) + word(32) + word(64) + word(96)) % ODD as u64) << 6 | number as u64 & 63;
 
-    let (base, high) = (PAIRS.len() as u64, low / PAIRS.len() as u64);
+    let base = PAIRS.len() as u64;
+    let high = low / PAIRS.len() as u64;
     let pair = |value: u64| u64::from(PAIRS[value as usize]);
     let text = pair(low % base) | pair(high % base) << 16 | pair(high / base) << 32;
     Code::from_ascii(&text.to_le_bytes())

@@ -103,7 +103,8 @@ impl<'a> Block<'a> {
             return Some((high, false));
         }
         // Heads seldom tie, so the last key that has this one is tried first.
-        let (mut low, mut tried) = (0, high - 1);
+        let mut low = 0;
+        let mut tried = high - 1;
         while low < high {
             match compare(self.entry(tried)?.0, rest) {
                 Ordering::Equal => return Some((tried + 1, true)),
@@ -205,7 +206,8 @@ mod tests {
     fn blocks_rank_like_a_linear_search() {
         let mut rng = fastrand::Rng::with_seed(5);
         for _ in 0..500 {
-            let (mut builder, count) = (BlockBuilder::new(40, 16 << 10), rng.usize(1..=40));
+            let mut builder = BlockBuilder::new(40, 16 << 10);
+            let count = rng.usize(1..=40);
             // From 128 bytes, a key's length takes two.
             let mut key =
                 || [random_key(&mut rng), vec![1; rng.choice([0, 0, 130]).unwrap()]].concat();

@@ -99,7 +99,8 @@ impl TableBuilder {
         if entry.body.len() < LONG_VALUE {
             return self.stage(key, entry, !entry.body.is_empty(), 0);
         }
-        let (mut buffer, large) = (take(&mut self.compressed.0), entry.body.len() >= LARGE_VALUE);
+        let mut buffer = take(&mut self.compressed.0);
+        let large = entry.body.len() >= LARGE_VALUE;
         let entry = match self.encoder.compress_long(entry.body, !large, &mut buffer) {
             true => Entry { codec: Codec::Lz4, body: &buffer, ..entry },
             false => entry,
@@ -162,7 +163,8 @@ impl TableBuilder {
         to_compress: bool,
         blob_len: usize,
     ) -> Result<()> {
-        let (key_len, payload_len) = (key.len(), entry.encoded_len());
+        let key_len = key.len();
+        let payload_len = entry.encoded_len();
         let expiry = entry.time.filter(|_| entry.kind == Kind::Put);
         self.expiry.add(expiry, (key_len + payload_len + blob_len) as u64);
         if !to_compress && self.waiting.is_empty() {
@@ -194,7 +196,8 @@ impl TableBuilder {
         let codec =
             self.encoder.compress_short(&self.store, &values, !self.symbols_fixed, (out, ends));
 
-        let (mut start, mut ends) = (0, ends.iter().map(|&end| end as usize));
+        let mut start = 0;
+        let mut ends = ends.iter().map(|&end| end as usize);
         for (key, mut entry, to_compress) in entries() {
             if to_compress && let Some(end) = ends.next() {
                 if end - start < entry.body.len() {

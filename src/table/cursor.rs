@@ -132,7 +132,8 @@ impl<'a> TableCursor<'a> {
         (now, keys_only): (Timestamp, bool),
         out: &mut DecodedBatch,
     ) -> Result<bool> {
-        let (bytes, ahead) = (&*self.data.bytes, direction.ahead());
+        let bytes = &*self.data.bytes;
+        let ahead = direction.ahead();
         let Some((block, prefix)) = Block::new(bytes).and_then(|b| Some((b, b.prefix()?))) else {
             return Ok(false);
         };
@@ -140,7 +141,8 @@ impl<'a> TableCursor<'a> {
             Some(Err(side)) if side != ahead => return Ok(false),
             rest => rest.and_then(|rest| rest.ok()),
         };
-        let (mut at, stride) = (self.data.at, ahead as isize);
+        let mut at = self.data.at;
+        let stride = ahead as isize;
         // What a short scan never gets to is decoded in vain.
         let mut left = 4 + self.scanned / 512;
         let next = || {

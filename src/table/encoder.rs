@@ -122,7 +122,8 @@ impl Encoder {
             }
         }
         // Symbols cannot use what repeats within one value, such as a run of zeros.
-        let (mut out, sample) = (Vec::new(), values.iter().step_by(values.len() / 32 + 1));
+        let mut out = Vec::new();
+        let sample = values.iter().step_by(values.len() / 32 + 1);
         let sampled: usize =
             sample.inspect(|value| self.lz4(value, &mut out)).map(|v| v.len()).sum();
         let lz4 = 1000 * out.len() / sampled;

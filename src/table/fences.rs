@@ -34,7 +34,8 @@ impl Fences {
         let heads: Box<[u64]> = keys.iter().map(|key| head(&key[prefix_len..])).collect();
 
         let past_first = |head: &u64| head.saturating_sub(heads[0]);
-        let (span, slots) = (heads.last().map_or(0, past_first), heads.len() as u64 / 2 + 2);
+        let span = heads.last().map_or(0, past_first);
+        let slots = heads.len() as u64 / 2 + 2;
         let shift = (span / slots).checked_ilog2().map_or(0, |log| log + 1);
         let mut before = 0;
         let count_before = |slot| {
@@ -73,7 +74,8 @@ impl Fences {
         let Some(slot) = past_first.map(|past| past >> self.shift) else { return 0 };
         let guide = usize::try_from(slot).ok().and_then(|slot| self.guide.get(slot..));
         let Some(&[low, high, ..]) = guide else { return self.heads.len() };
-        let (low, high) = (low as usize, high as usize);
+        let low = low as usize;
+        let high = high as usize;
         // A search of fixed length has no branch to mispredict.
         low + match self.heads[low..].first_chunk::<NEAR>() {
             Some(near) if high - low <= NEAR => near.partition_point(|&head| head <= wanted),

@@ -122,7 +122,8 @@ impl Layout {
     }
 
     fn close_partition(&mut self) {
-        let (fence, lines) = (self.index.first_key().to_vec(), self.filters.len());
+        let fence = self.index.first_key().to_vec();
+        let lines = self.filters.len();
         filter::build(&self.hashes[..self.partition_keys], &mut self.filters);
         self.hashes.drain(..self.partition_keys);
         let index = self.index.finish();
@@ -164,7 +165,8 @@ impl Layout {
             self.file.write_sealed(index)?;
             indexes = rest;
         }
-        let (deflated, partitions) = (self.deflated, &self.partitions[..]);
+        let deflated = self.deflated;
+        let partitions = &self.partitions[..];
         let contents = Contents { ranges, deflated, symbols, filters_at, partitions };
         meta::write(&mut self.file, label, &contents)?;
         self.file.finish()

@@ -91,14 +91,16 @@ pub(super) fn read(file: &DataFile, store: &Store) -> Result<(Label, Meta)> {
 }
 
 fn decode(input: &mut Decoder<'_>, format: Format, store: &Store) -> Option<(Label, Meta)> {
-    let (space, info) = (input.keyspace_id()?, KeyspaceInfo::decode(input)?);
+    let space = input.keyspace_id()?;
+    let info = KeyspaceInfo::decode(input)?;
     let label = Label { space, info, summary: Summary::decode(input, format)? };
     let ranges = input.list(KeyRange::decode)?;
     let flags = input.byte()?;
     let symbols = if flags & 2 == 0 { None } else { Some(store.intern(Symbols::decode(input)?)) };
     let filters_at: u32 = input.varint()?;
     let listed = input.list(|input| {
-        let (fence, data_len) = (input.sized()?, input.varint::<u32>()?);
+        let fence = input.sized()?;
+        let data_len = input.varint::<u32>()?;
         let lines: u32 = input.varint().filter(|&lines| lines > 0)?;
         Some((fence, lines.checked_mul(filter::LINE_LEN as u32)?, input.varint::<u32>()?, data_len))
     })?;
@@ -116,7 +118,9 @@ fn decode(input: &mut Decoder<'_>, format: Format, store: &Store) -> Option<(Lab
     }
     let fences: Vec<_> = listed.iter().map(|listed| listed.0).collect();
     let sorted = fences.is_sorted() && ranges.is_sorted_by(|a, b| a.end <= b.start);
-    let (ranges, partitions, deflated) = (ranges.into(), partitions.into(), flags & 1 != 0);
+    let ranges = ranges.into();
+    let partitions = partitions.into();
+    let deflated = flags & 1 != 0;
     sorted.then(|| {
         (label, Meta { ranges, deflated, symbols, fences: Fences::new(&fences), partitions })
     })

@@ -124,7 +124,8 @@ impl Table {
         blobs: &mut BlobFiles,
     ) -> Self {
         let blob = |blob: &summary::BlobUse| {
-            let (folder, name) = (store.folder.clone(), Name::Blob(blob.number));
+            let folder = store.folder.clone();
+            let name = Name::Blob(blob.number);
             let file = || Arc::new(DataFile::new(folder, name, blob.number, blob.file_len));
             blobs.entry(blob.number).or_insert_with(file).clone()
         };

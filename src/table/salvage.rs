@@ -31,7 +31,8 @@ pub(crate) fn salvage(
             }
         };
     meta.ranges.iter().try_for_each(|range| found(Finding::DeletedRange(range)))?;
-    let (mut previous, mut value) = (None::<Vec<u8>>, ValueBuffer::default());
+    let mut previous = None::<Vec<u8>>;
+    let mut value = ValueBuffer::default();
     let mut lost_from: Option<Bytes> = None;
     let mut moved = cursor.seek(&[], Forward);
     loop {

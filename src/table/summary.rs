@@ -75,7 +75,8 @@ impl Summary {
     pub fn encode(&self, out: &mut Vec<u8>) {
         self.span.encode(out);
         let stale_at = self.stale_at.map_or(0, |time| time.0.saturating_add(1));
-        let (ranges, blobs) = (self.range_tombstones, self.blobs.len() as u64);
+        let ranges = self.range_tombstones;
+        let blobs = self.blobs.len() as u64;
         for number in [self.seq.0, self.entries, ranges, self.deleted_bytes, stale_at, blobs] {
             out.varint(number);
         }

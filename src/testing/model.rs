@@ -50,10 +50,11 @@ pub struct Model(pub BTreeMap<String, Arc<Entries>>);
 impl Model {
     /// Reads all of `db`.
     pub fn read(db: &Db) -> Result<Self> {
-        let (snapshot, mut model) = (db.snapshot(), Self::default());
+        let snapshot = db.snapshot();
+        let mut model = Self::default();
         for info in db.keyspaces()? {
-            let (mut cursor, mut entries) =
-                (snapshot.cursor(&db.raw_view(&info.name)?), Entries::new());
+            let mut cursor = snapshot.cursor(&db.raw_view(&info.name)?);
+            let mut entries = Entries::new();
             cursor.next()?;
             while let Some((key, value)) = cursor.entry() {
                 entries.insert(key.to_vec().into(), (value.to_vec().into(), cursor.expiry()));

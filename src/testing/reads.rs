@@ -53,10 +53,11 @@ pub(super) fn check(
             assert_eq!(read!(at, space.last())?, expected.last_key_value().map(pair));
         }
         5 | 6 => {
-            let (bounds, back_share) = ((dice.bound(key), dice.bound(key)), dice.roll(5));
+            let bounds = (dice.bound(key), dice.bound(key));
+            let back_share = dice.roll(5);
             let wanted = expected.iter().filter(|(key, _)| within(&bounds, key)).map(pair);
-            let (mut wanted, mut iter) =
-                (VecDeque::from_iter(wanted), read!(at, space.range(bounds.clone())));
+            let mut wanted = VecDeque::from_iter(wanted);
+            let mut iter = read!(at, space.range(bounds.clone()));
             for step in 0..wanted.len() + 2 {
                 let (got, want) = match step % 4 < back_share {
                     true => (iter.next_back(), wanted.pop_back()),
@@ -66,8 +67,8 @@ pub(super) fn check(
             }
         }
         _ => {
-            let (entries, mut cursor) =
-                (Vec::from_iter(expected.iter().map(pair)), read!(at, space.cursor()));
+            let entries = Vec::from_iter(expected.iter().map(pair));
+            let mut cursor = read!(at, space.cursor());
             // 0 is before the first entry, and one more than their count is after the last.
             let mut position = 0;
             for step in 0..12 {

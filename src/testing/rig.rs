@@ -53,7 +53,8 @@ impl Rig {
         let promise = self.workload.promise.clone();
         let right_time = self.workload.right_time();
         self.disk.0.lock().watcher = Some(Box::new(move |image| {
-            let (image, promise) = (image.clone(), promise.lock().clone());
+            let image = image.clone();
+            let promise = promise.lock().clone();
             instants.lock().push(Instant { image, promise, now: right_time() });
         }));
     }
@@ -65,7 +66,8 @@ impl Rig {
 
     /// The present instant.
     pub fn instant(&self) -> Instant {
-        let (promise, now) = (self.workload.promise.lock().clone(), self.workload.right_time()());
+        let promise = self.workload.promise.lock().clone();
+        let now = self.workload.right_time()();
         Instant { image: self.disk.image(), promise, now }
     }
 
@@ -76,7 +78,8 @@ impl Rig {
             Ending::PowerCut => instant.image.after_power_cut(seed),
         });
         {
-            let (old, mut new) = (self.disk.0.lock(), disk.0.lock());
+            let old = self.disk.0.lock();
+            let mut new = disk.0.lock();
             (new.sparse, new.ignored_sync) = (old.sparse, old.ignored_sync.clone());
         }
         let rig = Self::on(disk, self.workload.options.clone());

@@ -39,7 +39,8 @@ pub struct Sample {
 impl Sample {
     /// Writes the sample.
     pub fn new() -> Result<Self> {
-        let (disk, mut dice) = (Disk::default(), Dice::seeded(1));
+        let disk = Disk::default();
+        let mut dice = Dice::seeded(1);
         let db = disk.mount(options()).open(DIR)?;
         let mut spaces = Vec::new();
         let compressions = [Compression::Fast, Compression::Dense, Compression::None];
@@ -68,7 +69,8 @@ impl Sample {
         db.keyspace("dropped")?.put(key(0), "gone")?;
         db.drop_keyspace("dropped")?;
         spaces[0].put(key(79), "last")?;
-        let (model, killed) = (Model::read(&db)?, disk.image());
+        let model = Model::read(&db)?;
+        let killed = disk.image();
         db.close()?;
         Ok(Self { closed: disk.image(), killed, model })
     }

@@ -117,7 +117,8 @@ impl Workload {
     }
 
     fn check_among(&self, db: &Db, states: &[Model]) -> Result<()> {
-        let (found, now) = (Model::read(db)?, self.clock.now());
+        let found = Model::read(db)?;
+        let now = self.clock.now();
         assert!(states.iter().any(|state| state.at(now) == found), "{db:?} has other contents");
         Ok(())
     }
@@ -186,7 +187,8 @@ impl Workload {
     /// Does one random operation. A wrong answer panics. After an error, call [`Self::observe`].
     pub fn step(&mut self, dice: &mut Dice) -> Result<()> {
         let Some(db) = self.db.clone() else { return self.reopen() };
-        let (name, now) = (dice.pick(&NAMES), self.clock.now());
+        let name = dice.pick(&NAMES);
+        let now = self.clock.now();
         if !self.model().0.contains_key(name) {
             return self.define(dice, &db, name);
         }
@@ -234,7 +236,8 @@ impl Workload {
     }
 
     fn batch(&mut self, dice: &mut Dice, db: &Db) -> Result<()> {
-        let (mut batch, mut writes) = (db.batch(), Vec::new());
+        let mut batch = db.batch();
+        let mut writes = Vec::new();
         for _ in 0..dice.pick(&[1, 1, 2, 5, 30]) {
             let name = dice.pick(&NAMES);
             if self.model().0.contains_key(name) {
@@ -249,7 +252,9 @@ impl Workload {
 
     /// Writes and reads in a transaction. Sometimes a plain write changes a key that it has read.
     fn transaction(&mut self, dice: &mut Dice, db: &Db, space: &Keyspace) -> Result<()> {
-        let (mut tx, mut next, now) = (db.transaction(), self.model(), self.clock.now());
+        let mut tx = db.transaction();
+        let mut next = self.model();
+        let now = self.clock.now();
         for _ in 0..=dice.roll(6) {
             let write = self.random_write(dice, space.name());
             add!(tx, space, write);
@@ -331,14 +336,16 @@ impl Workload {
 
     /// A write that depends on what is there.
     fn update(&mut self, dice: &mut Dice, space: &Keyspace) -> Result<()> {
-        let (name, how, now) = (space.name(), self.options.config.durability, self.clock.now());
+        let name = space.name();
+        let how = self.options.config.durability;
+        let now = self.clock.now();
         let live = self.model().live(name, now);
         let key = live.keys().nth(dice.roll(64)).map_or_else(|| dice.key(), |key| key.to_vec());
         let current = live.get(&key[..]).map(|(value, _)| &value[..]);
         match dice.roll(3) {
             0 => {
-                let (expected, new) =
-                    (dice.pick(&[current, current, None, Some(b"?")]), dice.value());
+                let expected = dice.pick(&[current, current, None, Some(b"?")]);
+                let new = dice.value();
                 let write = [(name, Write::Put(key.clone(), new.clone(), None))];
                 let next = self.after(&write[..usize::from(expected == current)]);
                 let swapped =
@@ -365,9 +372,11 @@ impl Workload {
 
     /// Many versions or operands of one key.
     fn hot_spot(&mut self, dice: &mut Dice, space: &Keyspace) -> Result<()> {
-        let (key, merging) = (dice.key(), dice.roll(2) == 0);
+        let key = dice.key();
+        let merging = dice.roll(2) == 0;
         for round in 0..dice.pick(&[1, 1, 1, 3, 12, 40]) {
-            let (key, bytes) = (key.clone(), vec![round]);
+            let key = key.clone();
+            let bytes = vec![round];
             let write = match merging {
                 true => Write::Merge(key.clone(), bytes.clone()),
                 false => Write::Put(key.clone(), bytes.clone(), None),
@@ -380,7 +389,8 @@ impl Workload {
 
     fn bulk_load(&mut self, dice: &mut Dice, space: &Keyspace) -> Result<()> {
         let keys: BTreeSet<_> = (0..dice.pick(&[0, 3, 150])).map(|_| dice.key()).collect();
-        let (mut load, mut writes) = (space.bulk_load()?, Vec::new());
+        let mut load = space.bulk_load()?;
+        let mut writes = Vec::new();
         for key in keys {
             let value = dice.value();
             load.put(&key, &value)?;
@@ -443,8 +453,8 @@ impl Workload {
     fn duplicate(&self, dice: &mut Dice, db: &Db) -> Result<()> {
         let mut promise = self.promise.lock();
         promise.duplicates += 1;
-        let (dir, states) =
-            (self.dir.with_extension(promise.duplicates.to_string()), promise.cached());
+        let dir = self.dir.with_extension(promise.duplicates.to_string());
+        let states = promise.cached();
         promise.duplicate = Some(Duplicate { dir: dir.clone(), states, finished: false });
         drop(promise);
         let made = if dice.roll(2) == 0 { db.checkpoint(&dir) } else { db.backup(&dir) };

@@ -49,7 +49,8 @@ impl GroupSync {
             return Ok(());
         }
         state.leading = true;
-        let (crowd, patience) = (state.crowd, state.took / 2);
+        let crowd = state.crowd;
+        let patience = state.took / 2;
         drop(state);
 
         // The threads that the last sync released are likely on their way back. Giving them a
@@ -58,7 +59,8 @@ impl GroupSync {
         while self.arrivals.load(Ordering::Relaxed) < crowd && began.elapsed() < patience {
             std::thread::yield_now();
         }
-        let (group, began) = (self.arrivals.swap(0, Ordering::Relaxed), Instant::now());
+        let group = self.arrivals.swap(0, Ordering::Relaxed);
+        let began = Instant::now();
         let result = sync().map(|durable| self.advance(durable));
         let crowd = group + self.arrivals.load(Ordering::Relaxed);
         *self.state.lock() =

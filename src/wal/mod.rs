@@ -59,8 +59,11 @@ impl RecordHeader {
     #[inline]
     fn decode(bytes: &[u8], place: Place) -> Option<(Self, u32)> {
         let mut input = Decoder(bytes.get(..HEADER_LEN)?);
-        let (checksum, check, first) = (input.u32()?, input.u32()?, Seq(input.u64()?));
-        let (len, lag) = (input.u32()?, u64::from(input.u32()?));
+        let checksum = input.u32()?;
+        let check = input.u32()?;
+        let first = Seq(input.u64()?);
+        let len = input.u32()?;
+        let lag = u64::from(input.u32()?);
         let durable = Seq(if lag == 0 { 0 } else { first.0.checked_sub(lag)? });
         let header = Self { len, first, durable };
         let is_plausible = (Seq(1)..Seq::MAX).contains(&first) && check == header.check(place);

@@ -160,7 +160,8 @@ pub(crate) fn replay(
     sealed: Option<Seq>,
     mut apply: impl FnMut(Record<'_>) -> Result<()>,
 ) -> Result<Seq> {
-    let (mut last, mut durable) = (flushed, sealed.unwrap_or_default());
+    let mut last = flushed;
+    let mut durable = sealed.unwrap_or_default();
     // Since `last`, the places (a log and an offset) where a record was looked for in vain.
     let mut holes: Vec<(usize, u64)> = Vec::new();
     let mut broken = false;

@@ -156,7 +156,8 @@ impl Log {
     /// itself, a fault would read megabytes ahead and hold up its commit for that long.
     #[cold]
     fn prepare(&mut self, folder: &Folder) -> Result<()> {
-        let (name, start) = (Name::Log(self.file.number), self.prepared.max(self.end));
+        let name = Name::Log(self.file.number);
+        let start = self.prepared.max(self.end);
         let step = if matches!(self.map, Some(Some(_))) { MAPPED_STEP } else { WRITTEN_STEP };
         let end = (start + LARGE_RECORD as u64).next_multiple_of(step).min(self.len);
         folder.write_at(name, &*self.file.file, start, &ZEROS[..(end - start) as usize])?;

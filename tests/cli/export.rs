@@ -23,7 +23,8 @@ fn contents(tool: &Tool, name: &str) -> Vec<(KeyspaceInfo, Vec<Record>)> {
 
 #[test]
 fn a_round_trip_keeps_everything() {
-    let (tool, mut random) = (Tool::new(), fastrand::Rng::with_seed(7));
+    let tool = Tool::new();
+    let mut random = fastrand::Rng::with_seed(7);
     let db = tool.db();
     let options = KeyspaceOptions::new()
         .epoch(Epoch::from_unix_millis(1_288_834_974_657).unwrap())
@@ -49,7 +50,8 @@ fn a_round_trip_keeps_everything() {
                     (0..random.usize(..9)).map(|_| b"\0\x01a7\"\\\xff"[random.usize(..7)]),
                 )
             };
-            let (key, value) = (bytes(), bytes());
+            let key = bytes();
+            let value = bytes();
             match random.choice([0, 0, 9_000_000_000_123, u64::MAX >> 16]).unwrap() {
                 0 => batch.put(&space, key, value),
                 ms => {
@@ -143,7 +145,8 @@ fn an_export_shows_one_moment() {
     second.put("state", "old").unwrap();
     db.flush().unwrap();
     let mut export = tool.command("export db").stdout(Stdio::piped()).spawn().unwrap();
-    let (mut output, mut text) = (BufReader::new(export.stdout.take().unwrap()), String::new());
+    let mut output = BufReader::new(export.stdout.take().unwrap());
+    let mut text = String::new();
     output.read_line(&mut text).unwrap();
     second.put("state", "new").unwrap();
     db.compact().unwrap();

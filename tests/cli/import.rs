@@ -65,7 +65,8 @@ fn a_bad_line_stops_the_import_and_those_before_it_are_stored() {
 
 #[test]
 fn an_import_goes_on_from_where_it_stopped() {
-    let (tool, import) = (Tool::new(), "import db - --keyspace events --new-ids");
+    let tool = Tool::new();
+    let import = "import db - --keyspace events --new-ids";
     tool.feed(import, "{\"n\":1}\noops\n{\"n\":3}\n").fails(FAILURE, "--from-line 2");
     let mended = "{\"n\":1}\n{\"n\":2}\n{\"n\":3}\n";
     tool.feed(&format!("{import} --from-line 2"), mended).text();
@@ -90,7 +91,8 @@ fn duplicates_are_found_across_batches_and_can_be_allowed() {
 
 #[test]
 fn an_overlong_line_or_key_is_refused() {
-    let (tool, import) = (Tool::new(), "import db - --keyspace docs --key id");
+    let tool = Tool::new();
+    let import = "import db - --keyspace docs --key id";
     let text = format!("{{\"id\":1}}\n{{\"id\":2,\"text\":\"{}\"}}", "x".repeat(1 << 20));
     tool.feed(&format!("{import} --max-line 1"), &text)
         .fails(FAILURE, "line 2: the line is longer");

@@ -8,7 +8,8 @@ const RECORDS: u32 = 5000;
 
 /// A database whose records have been written and flushed `times` over.
 fn filled(times: usize) -> Tool {
-    let (tool, mut random) = (Tool::new(), fastrand::Rng::with_seed(7));
+    let tool = Tool::new();
+    let mut random = fastrand::Rng::with_seed(7);
     let db = tool.db();
     let numbers = db.typed_keyspace::<u32>("numbers").unwrap();
     for _ in 0..times {

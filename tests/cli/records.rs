@@ -22,7 +22,8 @@ fn a_record_is_put_got_and_deleted() {
 
 #[test]
 fn standard_input_keeps_every_byte() {
-    let (tool, bytes) = (Tool::new(), Vec::from_iter((0..=255).rev().chain(*b"\r\n")));
+    let tool = Tool::new();
+    let bytes = Vec::from_iter((0..=255).rev().chain(*b"\r\n"));
     tool.feed("put db files left-out", &bytes).text();
     tool.feed("put db files dash -", &bytes).text();
     tool.feed("put db files empty ''", &bytes).text();
@@ -94,7 +95,8 @@ fn a_refused_put_creates_nothing() {
 
 #[test]
 fn a_ttl_becomes_the_expiry() {
-    let (tool, week) = (Tool::new(), Duration::from_secs(7 * 86_400));
+    let tool = Tool::new();
+    let week = Duration::from_secs(7 * 86_400);
     let earliest = SystemTime::now() + week - Duration::from_millis(1);
     tool.ok("put db sessions abc user --ttl 7d");
     let expiry = tool.db().keyspace("sessions").unwrap().expiry("abc").unwrap().unwrap();

@@ -58,7 +58,8 @@ fn id_at(time: SystemTime, epoch: Epoch) -> Uid64 {
 
 #[test]
 fn a_date_in_any_spelling_is_the_same_instant() {
-    let (tool, epoch) = (Tool::new(), Epoch::from_year(2015).unwrap());
+    let tool = Tool::new();
+    let epoch = Epoch::from_year(2015).unwrap();
     let options = KeyspaceOptions::new().epoch(epoch);
     let events = tool.db().keyspace_with::<Uid64>("events", options).unwrap();
     let midnight = UNIX_EPOCH + Duration::from_secs(1_709_251_200);

@@ -91,7 +91,8 @@ mod linux {
 
     #[test]
     fn a_terminal_gets_data_as_text_and_a_pipe_gets_it_exactly() {
-        let (tool, value) = (Tool::new(), "é\u{1b}[2J\u{9b}\u{202e}\r\n!");
+        let tool = Tool::new();
+        let value = "é\u{1b}[2J\u{9b}\u{202e}\r\n!";
         let db = tool.db();
         db.keyspace("k").unwrap().put(b"\xff\t", value).unwrap();
         db.keyspace("\u{1b}[2J").unwrap();

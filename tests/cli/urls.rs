@@ -14,7 +14,8 @@ fn each_scheme_gives_the_librarys_codes() {
     for (name, scheme) in
         [("base62", Scheme::Base62), ("base32", Scheme::Base32), ("masked62", Scheme::MaskedBase62)]
     {
-        let (tool, codes) = (Tool::new(), Coder::new(scheme).codes(URL).map(|it| it.to_string()));
+        let tool = Tool::new();
+        let codes = Coder::new(scheme).codes(URL).map(|it| it.to_string());
         assert_eq!(tool.lines(&format!("url codes --scheme {name} {URL}")), codes);
         assert_eq!(tool.lines(&format!("url shorten --scheme {name} db {URL}")), codes[..1]);
         assert_eq!(tool.lines(&format!("url resolve db {}", codes[0])), [URL]);

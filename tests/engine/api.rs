@@ -57,7 +57,9 @@ fn a_database_is_created_written_and_reopened() -> Outcome {
 #[test]
 fn ranges_need_no_type_hints() -> Outcome {
     let (_dir, db) = fresh(Db::options())?;
-    let (raw, vec, slice) = (letters(&db)?, b"bb".to_vec(), &b"b"[..]);
+    let raw = letters(&db)?;
+    let vec = b"bb".to_vec();
+    let slice = &b"b"[..];
     assert_eq!(keys(raw.iter()), ["a", "b", "bb", "d"]);
     assert_eq!(keys(raw.range(..)), keys(raw.iter()));
     assert_eq!(keys(raw.range("a".."bb")), ["a", "b"]);
@@ -93,8 +95,10 @@ fn a_cursor_turns_round_anywhere() -> Outcome {
 #[test]
 fn snapshots_and_iterators_keep_their_moment_across_a_batch() -> Outcome {
     let (_dir, db) = fresh(deferred(MIB))?;
-    let (raw, other) = (letters(&db)?, db.keyspace("other")?);
-    let (snapshot, iter) = (db.snapshot(), raw.iter());
+    let raw = letters(&db)?;
+    let other = db.keyspace("other")?;
+    let snapshot = db.snapshot();
+    let iter = raw.iter();
     let mut batch = db.batch();
     batch.put(&raw, "c", "C");
     batch.delete(&raw, "a");
@@ -126,7 +130,8 @@ fn events_are_found_by_id_and_by_time() -> Outcome {
     let entries: Vec<(Uid64, Bytes)> = all(events.range(id..));
     assert_eq!(entries, [(id, "edited".into())]);
 
-    let (from, to) = (start_time(), start_time() + HOUR);
+    let from = start_time();
+    let to = start_time() + HOUR;
     assert_eq!(all(events.between(from..to).keys()), [early]);
     assert_eq!(all(events.between(to..).keys()), [id]);
     assert_eq!(all(db.snapshot().between(&events, ..=to).keys()), [early, id]);
@@ -175,14 +180,16 @@ fn options_of_a_keyspace_are_stored_and_a_dropped_one_is_gone() -> Outcome {
 
 #[test]
 fn what_has_expired_stays_expired_and_hides_older_versions() -> Outcome {
-    let (clock, minute) = (ManualClock::new(start_time()), Duration::from_secs(60));
+    let clock = ManualClock::new(start_time());
+    let minute = Duration::from_secs(60);
     let (_dir, db) = fresh(deferred(MIB).clock(clock.clone()))?;
     let raw = letters(&db)?;
     db.flush()?;
     ["a", "b", "d"].iter().try_for_each(|key| raw.put_expiring(key, "brief", minute))?;
     assert!(raw.set_expiry("b", HOUR)? && raw.set_expiry("d", Expiry::Never)?);
     assert_eq!((raw.expiry("b")?, raw.expiry("d")?), (Some(start_time() + HOUR), None));
-    let (snapshot, iter) = (db.snapshot(), raw.iter());
+    let snapshot = db.snapshot();
+    let iter = raw.iter();
     clock.advance(minute);
     for time in [start_time() + minute, start_time()] {
         clock.set(time);

@@ -82,9 +82,12 @@ fn foreign_files_inside_a_database_are_kept() -> Outcome {
 
 #[test]
 fn a_handle_of_another_database_is_refused() -> Outcome {
-    let ((_dir, db), (_other_dir, other)) = (fresh(Db::options())?, fresh(Db::options())?);
-    let (own, foreign) = (db.keyspace("raw")?, other.keyspace("raw")?);
-    let (mut batch, mut tx) = (db.batch(), db.transaction());
+    let (_dir, db) = fresh(Db::options())?;
+    let (_other_dir, other) = fresh(Db::options())?;
+    let own = db.keyspace("raw")?;
+    let foreign = other.keyspace("raw")?;
+    let mut batch = db.batch();
+    let mut tx = db.transaction();
     batch.put(&own, "key", "");
     batch.put(&foreign, "key", "");
     tx.delete(&foreign, "key");
@@ -104,7 +107,8 @@ fn a_handle_of_another_database_is_refused() -> Outcome {
 fn an_oversized_key_is_refused_by_every_write() -> Outcome {
     let (_dir, db) = fresh(Db::options())?;
     let (raw, key) = (db.keyspace("raw")?, vec![1; 64 * KIB + 1]);
-    let (mut batch, mut tx) = (db.batch(), db.transaction());
+    let mut batch = db.batch();
+    let mut tx = db.transaction();
     batch.put(&raw, "before", "");
     batch.put(&raw, &key, "");
     batch.put(&raw, "after", "");

@@ -21,11 +21,16 @@ fn until_refused<T>(mut call: impl FnMut() -> firndb::Result<T>) -> ErrorKind {
 #[test]
 fn after_close_every_handle_returns_an_error() -> Outcome {
     let (dir, db) = fresh(Db::options())?;
-    let (raw, events) = (db.keyspace("raw")?, db.typed_keyspace::<Uid64>("events")?);
+    let raw = db.keyspace("raw")?;
+    let events = db.typed_keyspace::<Uid64>("events")?;
     raw.put("key", "value")?;
     db.flush()?;
-    let (snapshot, mut iter, mut cursor) = (db.snapshot(), raw.iter(), raw.cursor());
-    let (mut batch, mut tx, mut load) = (db.batch(), db.transaction(), raw.bulk_load()?);
+    let snapshot = db.snapshot();
+    let mut iter = raw.iter();
+    let mut cursor = raw.cursor();
+    let mut batch = db.batch();
+    let mut tx = db.transaction();
+    let mut load = raw.bulk_load()?;
     batch.put(&raw, "late", "");
     tx.put(&raw, "late", "");
     load.put("late", "")?;
@@ -92,12 +97,15 @@ fn the_last_handle_of_any_kind_closes_the_database() -> Outcome {
 
 #[test]
 fn a_close_under_load_ends_every_call_and_keeps_what_was_acknowledged() -> Outcome {
-    let (dir, steps) = (tempdir()?, |ledger: &Ledger| ledger.finished().iter().sum::<u64>());
+    let dir = tempdir()?;
+    let steps = |ledger: &Ledger| ledger.finished().iter().sum::<u64>();
     for round in 0..6 {
         let options = if round % 3 == 0 { Db::options() } else { deferred(0) };
         let db = options.memory_limit(128 * KIB).open(&dir)?;
-        let (ledger, idle) = (Ledger::open(&db)?, db.keyspace("idle")?);
-        let (events, goal) = (db.typed_keyspace::<Uid64>("events")?, steps(&ledger) + 2 * round);
+        let ledger = Ledger::open(&db)?;
+        let idle = db.keyspace("idle")?;
+        let events = db.typed_keyspace::<Uid64>("events")?;
+        let goal = steps(&ledger) + 2 * round;
         let ends = in_parallel(12, |thread| {
             Ok(match thread {
                 0..WORKERS => until_refused(|| ledger.step(thread)),
@@ -124,7 +132,8 @@ fn a_panicking_merge_operator_stops_writes_and_wakes_everyone() -> Outcome {
         fresh(deferred(64 * KIB).merge_operator("last", |_, _| panic!("out of order")))?;
     let merged: Keyspace =
         db.keyspace_with("merged", KeyspaceOptions::new().merge_operator("last"))?;
-    let (plain, idle) = (db.typed_keyspace::<u64>("plain")?, db.keyspace("idle")?);
+    let plain = db.typed_keyspace::<u64>("plain")?;
+    let idle = db.keyspace("idle")?;
     let all_busy = Barrier::new(10);
     let ends = in_parallel(10, |thread| {
         plain.put(thread, "early")?;
@@ -166,7 +175,8 @@ fn keyspaces_cost_no_thread_or_descriptor_and_a_close_leaves_none() -> Outcome {
     use crate::process::{Child, await_kill, count_own, role};
 
     let Some((dir, _)) = role() else { return Child::spawn(&tempdir()?, 0)?.kill_when_done() };
-    let (threads, descriptors) = (count_own("task"), count_own("fd"));
+    let threads = count_own("task");
+    let descriptors = count_own("fd");
     let db = deferred(16 * MIB).open(dir)?;
     let spaces = all((0..1000).map(|n| db.keyspace(&n.to_string())));
     spaces.iter().try_for_each(|space| space.put("key", "value"))?;
@@ -185,7 +195,8 @@ fn keyspaces_cost_no_thread_or_descriptor_and_a_close_leaves_none() -> Outcome {
 #[test]
 fn a_closed_database_and_its_linked_copy_stay_apart() -> Outcome {
     for hard in [true, false] {
-        let (dir, copy) = (tempdir()?, tempdir()?);
+        let dir = tempdir()?;
+        let copy = tempdir()?;
         Db::open(&dir)?.keyspace("raw")?.put("both", "")?;
         let link = if hard { std::fs::hard_link } else { std::os::unix::fs::symlink };
         for (path, _) in files(&dir, "") {

@@ -9,7 +9,8 @@ use crate::support::*;
 
 fn read_beside_writers(options: Options, steps: u64) -> Outcome {
     let (_dir, db) = fresh(options)?;
-    let (ledger, mut seen) = (Ledger::open(&db)?, Progress::default());
+    let ledger = Ledger::open(&db)?;
+    let mut seen = Progress::default();
     let read = || {
         // Neither what was acknowledged nor what was seen before may be missing.
         let finished = ledger.finished();
@@ -36,7 +37,9 @@ fn readers_see_whole_synced_commits_in_order() -> Outcome {
 #[test]
 fn a_get_never_goes_back_in_time() -> Outcome {
     let (_dir, db) = fresh(deferred(256 * KIB))?;
-    let (raw, written, mut seen) = (db.keyspace("raw")?, AtomicU64::new(0), 0);
+    let raw = db.keyspace("raw")?;
+    let written = AtomicU64::new(0);
+    let mut seen = 0;
     let read = || {
         let at_least = written.load(SeqCst).max(seen);
         seen = number(raw.get("latest")?);
@@ -140,7 +143,8 @@ fn an_entry_that_moves_among_tombstones_is_always_found() -> Outcome {
         Ok(())
     };
     beside(look, || {
-        let (mut rng, mut place) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut place = 0;
         for _ in 0..30_000 {
             let mut batch = db.batch();
             batch.delete(&places, place);

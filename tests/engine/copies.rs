@@ -13,9 +13,11 @@ use crate::support::*;
 #[test]
 fn a_checkpoint_under_load_is_a_prefix_of_the_commits() -> Outcome {
     let (_dir, db) = fresh(deferred(256 * KIB))?;
-    let (ledger, mut taken) = (Ledger::open(&db)?, Vec::new());
+    let ledger = Ledger::open(&db)?;
+    let mut taken = Vec::new();
     let take = || {
-        let (to, before) = (tempdir()?, ledger.finished());
+        let to = tempdir()?;
+        let before = ledger.finished();
         if taken.len() % 2 == 0 { db.checkpoint(&to) } else { db.backup(&to) }?;
         taken.push((to, before));
         thread::sleep(Duration::from_millis(20));
@@ -39,7 +41,9 @@ fn a_checkpoint_under_load_is_a_prefix_of_the_commits() -> Outcome {
 fn a_checkpoint_links_and_a_backup_copies() -> Outcome {
     use std::os::unix::fs::MetadataExt;
 
-    let ((_dir, db), linked, copied) = (fresh(Db::options())?, tempdir()?, tempdir()?);
+    let (_dir, db) = fresh(Db::options())?;
+    let linked = tempdir()?;
+    let copied = tempdir()?;
     db.keyspace("raw")?.put("key", "value")?;
     db.flush()?;
     db.backup(&copied)?;
@@ -62,7 +66,8 @@ fn read_beside_a_live_writer(rounds: u64) -> Outcome {
         return beside(|| Ok(db.compact()?), || in_parallel::<()>(WORKERS, write).map(drop));
     }
     let dir = tempdir()?;
-    let (writer, mut acknowledged) = (Child::spawn(&dir, 0)?, Progress::default());
+    let writer = Child::spawn(&dir, 0)?;
+    let mut acknowledged = Progress::default();
     let mut held = Vec::new();
     for round in 0..rounds {
         let reports = [writer.next_report()?].into_iter().chain(writer.reports_so_far());
@@ -127,7 +132,8 @@ fn a_read_only_open_writes_nothing() -> Outcome {
     let before = contents(&dir);
 
     let reader = read_only(&dir)?;
-    let (raw, events) = (reader.keyspace("raw")?, reader.typed_keyspace::<Uid64>("events")?);
+    let raw = reader.keyspace("raw")?;
+    let events = reader.typed_keyspace::<Uid64>("events")?;
     assert_eq!(raw.iter().count(), 2);
     let refused = [
         raw.put("a", "b"),

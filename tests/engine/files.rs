@@ -7,7 +7,8 @@ use crate::support::*;
 fn flush_often(flushes: u64) -> Outcome {
     let (dir, db) = fresh(deferred(16 * MIB))?;
     let numbers: Keyspace<u64> = db.typed_keyspace("numbers")?;
-    let (mut manifest, mut count) = (0, 0);
+    let mut manifest = 0;
+    let mut count = 0;
     for n in 0..flushes {
         numbers.put(n % 5, n.to_be_bytes())?;
         db.flush()?;
@@ -41,7 +42,8 @@ fn an_iterator_pins_only_its_own_files() -> Outcome {
     let overwrite = |round| (0..500).try_for_each(|n| numbers.put(n, noise(round ^ n, KIB)));
     overwrite(0)?;
     db.compact()?;
-    let (iter, own) = (numbers.iter(), files(&dir, ".table"));
+    let iter = numbers.iter();
+    let own = files(&dir, ".table");
     (1..=20).try_for_each(overwrite)?;
     db.compact()?;
     eventually("two copies are left", || bytes_in(&dir, ".table") < 5 * DATA / 2);
@@ -55,7 +57,8 @@ fn an_iterator_pins_only_its_own_files() -> Outcome {
 fn an_idle_keyspace_pins_no_log() -> Outcome {
     let (dir, db) = fresh(deferred(MIB))?;
     db.keyspace("idle")?.put("key", "written once")?;
-    let (busy, mut logs) = (db.typed_keyspace::<u64>("busy")?, 0);
+    let busy = db.typed_keyspace::<u64>("busy")?;
+    let mut logs = 0;
     for n in 0..20_000 {
         busy.put(n % 100, [0; KIB])?;
         if n % 100 == 0 {

@@ -116,7 +116,8 @@ fn write(dir: &Path) -> Outcome<Db> {
 
     // Two logs, with each kind of operation.
     let db = with_concat().memory_limit(MIB / 2).open(dir)?;
-    let (rows, mut batch) = (db.typed_keyspace::<u64>("fast")?, db.batch());
+    let rows = db.typed_keyspace::<u64>("fast")?;
+    let mut batch = db.batch();
     batch.delete(&rows, 40);
     batch.delete_range(&rows, 50..60);
     batch.put_expiring(&rows, ROWS + 1, "expires in the log", CENTURY);
@@ -165,7 +166,8 @@ fn assert_whole(db: &Db) -> Outcome {
 
 #[test]
 fn the_frozen_database_opens_whole() -> Outcome {
-    let (dir, repaired) = (copy_folder(fixture("killed"))?, tempdir()?);
+    let dir = copy_folder(fixture("killed"))?;
+    let repaired = tempdir()?;
     assert_intact(&dir);
     assert_whole(&with_concat().read_only(true).memory_map(false).open(&dir)?)?;
     assert!(Db::repair(&dir, &repaired)?.damage.is_empty());

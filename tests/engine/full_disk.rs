@@ -97,7 +97,8 @@ fn assert_holds(numbers: &Keyspace<u64>, len: usize, count: u64) {
 
 fn run_out_of_space(kind: &str, options: &Options, len: usize) -> Outcome {
     let disk = Disk::mount(kind)?;
-    let (dir, ballast) = (disk.root.join("db"), disk.root.join("ballast"));
+    let dir = disk.root.join("db");
+    let ballast = disk.root.join("ballast");
     fs::write(&ballast, vec![1; 20 * MIB])?;
     let db = options.open(&dir)?;
     let numbers = db.typed_keyspace("numbers")?;
@@ -175,7 +176,8 @@ fn needs_root_to_read_from_a_read_only_medium() -> Outcome {
     Db::open(&disk.root)?.keyspace("raw")?.put("key", "value")?;
     run("mount", &["-o", "remount,ro"], &[&disk.root])?;
     assert_fails(Db::open(&disk.root), ErrorKind::Io, "firndb.lock");
-    let (db, elsewhere) = (read_only(&disk.root)?, tempdir()?);
+    let db = read_only(&disk.root)?;
+    let elsewhere = tempdir()?;
     db.checkpoint(&elsewhere)?;
     for db in [db, Db::open(&elsewhere)?] {
         assert_eq!(db.keyspace("raw")?.get("key")?.unwrap(), "value");

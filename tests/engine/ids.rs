@@ -20,7 +20,8 @@ fn events(db: &Db) -> firndb::Result<Keyspace<Uid64>> {
 fn ids_ascend_when_the_clock_stalls_or_steps_back() -> Outcome {
     let clock = ManualClock::new(start_time());
     let (_dir, db) = fresh(deferred(16 * MIB).clock(clock.clone()))?;
-    let (events, mut ids) = (events(&db)?, Vec::new());
+    let events = events(&db)?;
+    let mut ids = Vec::new();
     for time in [start_time(), start_time(), start_time() - SECOND, start_time()] {
         clock.set(time);
         ids.push(events.append("one")?);
@@ -37,7 +38,8 @@ fn ids_ascend_when_the_clock_stalls_or_steps_back() -> Outcome {
 
 #[test]
 fn deleted_ids_are_not_handed_out_again() -> Outcome {
-    let (dir, mut ids) = (tempdir()?, Vec::new());
+    let dir = tempdir()?;
+    let mut ids = Vec::new();
     for round in 0..4 {
         let db = Db::options().clock(ManualClock::new(start_time() - HOUR * round)).open(&dir)?;
         ids.extend(events(&db)?.append_many(["a", "b"])?);
@@ -66,7 +68,8 @@ fn append_skips_what_put_has_occupied_and_put_moves_nothing() -> Outcome {
 #[test]
 fn a_wait_ends_empty_when_nothing_comes() -> Outcome {
     let (_dir, db) = fresh(deferred(MIB))?;
-    let (events, other) = (events(&db)?, db.keyspace("other")?);
+    let events = events(&db)?;
+    let other = db.keyspace("other")?;
     let last = events.append("last")?;
     let elsewhere = || Ok(other.put("key", "")?);
     assert_eq!(beside(elsewhere, || Ok(events.wait_after(last, SECOND / 20)?))?, None);
@@ -76,7 +79,9 @@ fn a_wait_ends_empty_when_nothing_comes() -> Outcome {
 
 /// With `unclean`, each life starts from the files as a kill would have left them.
 fn restart_quickly(restarts: u32, unclean: bool) -> Outcome {
-    let (clock, mut dir, mut last) = (ManualClock::new(start_time()), tempdir()?, Uid64::MIN);
+    let clock = ManualClock::new(start_time());
+    let mut dir = tempdir()?;
+    let mut last = Uid64::MIN;
     for _ in 0..restarts {
         let db = deferred(MIB).clock(clock.clone()).open(&dir)?;
         let events = events(&db)?;
@@ -124,11 +129,13 @@ fn append_ends_even_if_a_sync_outlasts_the_ids_that_it_reserves() -> Outcome {
 
 #[test]
 fn the_epoch_is_stored_and_the_business_is_chosen() -> Outcome {
-    let (dir, epoch) = (tempdir()?, Epoch::from_year(2019)?);
+    let dir = tempdir()?;
+    let epoch = Epoch::from_year(2019)?;
     let open = || Db::options().clock(ManualClock::new(start_time())).open(&dir);
     open()?.keyspace_with::<Uid64>("events", KeyspaceOptions::new().epoch(epoch))?;
     let db = open()?;
-    let (events, business) = (events(&db)?, BusinessId::new(5)?);
+    let events = events(&db)?;
+    let business = BusinessId::new(5)?;
     let id = events.with_business(business).append("")?;
     assert_eq!((events.epoch(), id.time(epoch), id.business()), (epoch, start_time(), business));
 
@@ -148,7 +155,8 @@ fn the_epoch_is_stored_and_the_business_is_chosen() -> Outcome {
 
 #[test]
 fn a_clock_past_the_end_of_the_ids_does_no_lasting_harm() -> Outcome {
-    let (dir, now) = (tempfile::tempdir()?, std::time::SystemTime::now());
+    let dir = tempfile::tempdir()?;
+    let now = std::time::SystemTime::now();
     let append_at = |time| {
         let db = firndb::Db::options().clock(firndb::ManualClock::new(time)).open(&dir)?;
         db.typed_keyspace::<firndb::Uid64>("events")?.append("")

@@ -43,7 +43,8 @@ fn kill_at_random(kills: u64) -> Outcome {
     if let Some((dir, round)) = role() {
         return write_for_good(&dir, round);
     }
-    let (mut rng, mut commits) = (fastrand::Rng::with_seed(kills), 0);
+    let mut rng = fastrand::Rng::with_seed(kills);
+    let mut commits = 0;
     for first in (0..kills).step_by(KILLS_PER_DATABASE as usize) {
         let (dir, db) = fresh(Db::options())?;
         let mut known: Progress = Ledger::open(&db)?.finished();
@@ -141,7 +142,8 @@ fn ids_do_not_repeat_after_kills_with_the_clock_set_back() -> Outcome {
             events.clear()?;
         }
     }
-    let (dir, mut ids) = (tempdir()?, Vec::new());
+    let dir = tempdir()?;
+    let mut ids = Vec::new();
     for round in 0..8 {
         let child = Child::spawn(&dir, round)?;
         let mut reports = (0..20).map(|_| child.next_report()).collect::<Outcome<Vec<_>>>()?;

@@ -105,7 +105,8 @@ impl Ledger {
 
     /// Checks that the database holds a prefix of the commits that includes `at_least`.
     pub fn check(&self, at_least: Progress) -> Outcome<Progress> {
-        let (moment, mut progress) = (self.db.snapshot(), Progress::default());
+        let moment = self.db.snapshot();
+        let mut progress = Progress::default();
         for (worker, steps) in (0..).zip(&mut progress) {
             *steps = number(moment.get(&self.steps, worker)?);
             let needed =

@@ -57,7 +57,8 @@ impl Child {
         command.args([&test, "--exact", "--include-ignored", "--nocapture"]);
         command.env(DIR, dir).env(ARGUMENT, argument.to_string());
         let mut process = command.stdout(Stdio::piped()).spawn()?;
-        let (output, (sender, reports)) = (process.stdout.take().unwrap(), mpsc::channel());
+        let output = process.stdout.take().unwrap();
+        let (sender, reports) = mpsc::channel();
         thread::spawn(move || {
             let lines = BufReader::new(output).lines().map_while(Result::ok);
             lines.filter_map(|line| parse(&line)).try_for_each(|report| sender.send(report))

@@ -20,7 +20,8 @@ fn edge_keys() -> Vec<Vec<u8>> {
 
 /// Runs `check` with the keys in memory, then spread over a table and memory, then in one table.
 fn in_each_layout(mut check: impl FnMut(&Keyspace, &[Vec<u8>]) -> Outcome) -> Outcome {
-    let ((_dir, db), keys) = (fresh(deferred(16 * MIB))?, edge_keys());
+    let (_dir, db) = fresh(deferred(16 * MIB))?;
+    let keys = edge_keys();
     let raw = db.keyspace("raw")?;
     for stride in [1, 3] {
         keys.iter().step_by(stride).try_for_each(|key| raw.put(key, key))?;
@@ -68,14 +69,17 @@ fn the_two_ends_of_a_range_meet_and_do_not_cross() -> Outcome {
 
 #[test]
 fn entries_from_both_ends_outlive_their_iterator() -> Outcome {
-    let ((_dir, db), mut rng) = (fresh(deferred(16 * MIB))?, fastrand::Rng::with_seed(2));
+    let (_dir, db) = fresh(deferred(16 * MIB))?;
+    let mut rng = fastrand::Rng::with_seed(2);
     let raw = db.keyspace("raw")?;
     let entry = |n: usize| (n.to_string().repeat(n % 3), n.to_string().repeat(n % 40));
     let expected = BTreeMap::from_iter((0..3000).map(entry));
     expected.iter().try_for_each(|(key, value)| raw.put(key, value))?;
     db.compact()?;
 
-    let (mut iter, mut front, mut back) = (raw.iter(), Vec::new(), Vec::new());
+    let mut iter = raw.iter();
+    let mut front = Vec::new();
+    let mut back = Vec::new();
     for _ in 0..expected.len() {
         match rng.bool() {
             true => front.push(iter.next().unwrap()?),
@@ -135,7 +139,8 @@ fn long_run_of_a_queue_stays_cheap() -> Outcome {
 #[test]
 fn a_deleted_key_does_not_return_whatever_snapshots_held_it() -> Outcome {
     let (dir, db) = fresh(deferred(256 * KIB))?;
-    let (raw, mut snapshots) = (db.keyspace("raw")?, Vec::new());
+    let raw = db.keyspace("raw")?;
+    let mut snapshots = Vec::new();
     ["a", "z"].iter().try_for_each(|key| raw.put(key, "neighbour"))?;
     for version in 0..200 {
         raw.put("key", noise(version, 2000))?;
@@ -198,10 +203,11 @@ fn a_bound_on_a_key_of_the_greatest_length_holds() -> Outcome {
 
 #[test]
 fn what_a_later_scan_skipped_as_expired_stays_in_a_snapshot() -> Outcome {
-    let (dir, clock) =
-        (tempfile::tempdir()?, firndb::ManualClock::new(std::time::SystemTime::now()));
+    let dir = tempfile::tempdir()?;
+    let clock = firndb::ManualClock::new(std::time::SystemTime::now());
     let db = firndb::Db::options().clock(clock.clone()).open(&dir)?;
-    let (space, second) = (db.keyspace("a")?, std::time::Duration::from_secs(1));
+    let space = db.keyspace("a")?;
+    let second = std::time::Duration::from_secs(1);
     for n in 0..20 {
         space.put_expiring([b'a', n], "", second).and_then(|()| space.delete([b'b', n]))?;
     }

@@ -68,7 +68,8 @@ fn a_value_over_the_limit_is_refused() -> Outcome {
 #[ignore = "takes 8 GiB of memory"]
 fn huge_values_and_batches_reach_their_limits() -> Outcome {
     let (dir, db) = fresh(deferred(16 * MIB))?;
-    let (raw, value) = (db.keyspace("raw")?, noise(0, GIB));
+    let raw = db.keyspace("raw")?;
+    let value = noise(0, GIB);
     let commit = |second_len| {
         let mut batch = db.batch();
         batch.put(&raw, "a", &value);
@@ -95,7 +96,8 @@ fn a_commit_over_the_memory_limit_is_not_starved_by_small_ones() -> Outcome {
         .durability(firndb::Durability::Deferred)
         .memory_limit(1 << 20)
         .open(&dir)?;
-    let (small, large) = (db.keyspace("small")?, db.keyspace("large")?);
+    let small = db.keyspace("small")?;
+    let large = db.keyspace("large")?;
     std::thread::scope(|scope| {
         let writing = scope.spawn(|| (0..3).try_for_each(|n| large.put([n], vec![n; 2 << 20])));
         let mut puts = 0..20_000_000_u32;

@@ -102,7 +102,8 @@ fn retention_drops_tables_without_rewriting_any() -> Outcome {
         db.flush()?;
         clock.advance(HOUR);
     }
-    let (written, full) = (db.stats()?.table_bytes_written, bytes_in(&dir, ""));
+    let written = db.stats()?.table_bytes_written;
+    let full = bytes_in(&dir, "");
     clock.advance(7 * HOUR);
     assert_eq!(events.iter().count(), 8000);
     eventually("half is dropped", || bytes_in(&dir, "") < full * 6 / 10);
@@ -125,7 +126,8 @@ fn ascending_keys_in_several_keyspaces_are_written_once() -> Outcome {
         }
     }
     db.compact()?;
-    let (written, kept) = (db.stats()?.table_bytes_written, files(&dir, ".table"));
+    let written = db.stats()?.table_bytes_written;
+    let kept = files(&dir, ".table");
     let ratio = written as f64 / bytes_in(&dir, ".table") as f64;
     println!("ascending keys in 4 keyspaces: table bytes written {ratio:.3} times");
     assert!(ever.iter().all(|table| kept.contains(table) || table.1 < 128 * KIB));
@@ -140,7 +142,8 @@ fn large_values_under_random_keys_are_written_at_most_two_and_a_half_times() -> 
     let numbers: Keyspace<u64> = db.typed_keyspace("numbers")?;
     (0..VALUES).try_for_each(|n| numbers.put(scattered(n), noise(n, 16 * KIB)))?;
     db.compact()?;
-    let (stats, data) = (db.stats()?, VALUES as f64 * 16.0 * KIB as f64);
+    let stats = db.stats()?;
+    let data = VALUES as f64 * 16.0 * KIB as f64;
     let ratio = (stats.log_bytes_written + stats.table_bytes_written) as f64 / data;
     println!("16 KiB values under random keys: written {ratio:.3} times, the log included");
     assert!((2.0..=2.5).contains(&ratio));

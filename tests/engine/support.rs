@@ -157,7 +157,8 @@ pub fn copy_as_killed(dir: impl AsRef<Path>) -> Outcome<TempDir> {
     let mut failures = 0;
     loop {
         // Background work may replace the manifest meanwhile, or rename a file that is not in it.
-        let (before, copy) = (manifest()?, copy_folder(&dir));
+        let before = manifest()?;
+        let copy = copy_folder(&dir);
         failures += usize::from(copy.is_err());
         if copy.is_ok() && manifest()? == before || failures > 100 {
             return copy;

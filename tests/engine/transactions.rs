@@ -21,7 +21,8 @@ fn transfer_at_once(options: Options, transfers: u64) -> Outcome {
         Ok(())
     };
     let transfer = |rng: &mut fastrand::Rng| {
-        let (from, to) = (rng.u64(..ACCOUNTS), rng.u64(..ACCOUNTS));
+        let from = rng.u64(..ACCOUNTS);
+        let to = rng.u64(..ACCOUNTS);
         db.transact(|tx| {
             let balance = number(tx.get(bank(from), from)?);
             let amount = rng.u64(..=balance);
@@ -88,7 +89,8 @@ fn write_skew_is_refused() -> Outcome {
         tx.delete(&on_call, own);
         tx
     };
-    let (first, second) = (leave("day", "night"), leave("night", "day"));
+    let first = leave("day", "night");
+    let second = leave("night", "day");
     first.commit()?;
     assert_fails(second.commit(), ErrorKind::Conflict, "on call");
     assert_eq!(all(on_call.iter().keys()), ["night"]);
@@ -197,7 +199,8 @@ fn a_transaction_reads_its_own_writes_and_hides_them() -> Outcome {
 #[test]
 fn retries_are_bounded_and_an_error_writes_nothing() -> Outcome {
     let (_dir, db) = fresh(deferred(MIB))?;
-    let (raw, mut attempts) = (db.keyspace("raw")?, 0_u64);
+    let raw = db.keyspace("raw")?;
+    let mut attempts = 0_u64;
     let doomed = db.transact(|tx| {
         attempts += 1;
         tx.get(&raw, "moving")?;

@@ -111,7 +111,8 @@ fn a_new_node_catches_up_from_a_snapshot_larger_than_its_memory_limit() {
     });
 
     cluster.start(4);
-    let (newcomer, mut peak) = (cluster.client(4), None);
+    let newcomer = cluster.client(4);
+    let mut peak = None;
     thread::scope(|scope| {
         let admission = scope.spawn(|| leader.insist("PUT", "/members/4", b"").0);
         eventually("the admission", || {

@@ -23,7 +23,8 @@ fn everything_is_there_after_a_reopen() {
         drop(log);
 
         let mut log = open();
-        let (state, mut reader) = (log.get_log_state().await.unwrap(), log.get_log_reader().await);
+        let state = log.get_log_state().await.unwrap();
+        let mut reader = log.get_log_reader().await;
         assert_eq!(state.last_purged_log_id, Some(log_id(2)));
         assert_eq!(state.last_log_id, Some(log_id(7)));
         assert_eq!(log.read_committed().await.unwrap(), Some(log_id(5)));

@@ -33,8 +33,10 @@ fn an_install_replaces_the_data_and_spares_older_readers() {
     Types::run(async {
         let (mut leader, _, _dir) = machine_with(9, vec![1; Command::MAX_KEY_LEN]).await;
         let (mut follower, db, _dir) = machine_with(1, "old").await;
-        let (store, old_bytes) = (follower.store(), snapshot_bytes(&mut follower).await);
-        let (old_view, mut late_builder) = (store.view(), follower.get_snapshot_builder().await);
+        let store = follower.store();
+        let old_bytes = snapshot_bytes(&mut follower).await;
+        let old_view = store.view();
+        let mut late_builder = follower.get_snapshot_builder().await;
 
         let received = store.receive::<Types>(&snapshot_bytes(&mut leader).await[..]).unwrap();
         assert_eq!(contents(&store), [("old".into(), "value".into())]);
@@ -44,7 +46,8 @@ fn an_install_replaces_the_data_and_spares_older_readers() {
 
         db.compact().unwrap();
         assert_eq!(old_view.prefix("ol").count(), 1);
-        let (late, mut late_bytes) = (late_builder.build_snapshot().await.unwrap(), Vec::new());
+        let late = late_builder.build_snapshot().await.unwrap();
+        let mut late_bytes = Vec::new();
         late.snapshot.into_reader().read_to_end(&mut late_bytes).unwrap();
         assert_eq!(late_bytes, old_bytes);
         let current = follower.get_current_snapshot().await.unwrap().unwrap();
@@ -60,7 +63,8 @@ fn a_snapshot_that_is_damaged_mislabelled_or_unused_leaves_nothing() {
     Types::run(async {
         let (mut leader, _, _dir) = machine_with(9, "new").await;
         let (mut follower, db, _dir) = machine_with(1, "old").await;
-        let (store, bytes) = (follower.store(), snapshot_bytes(&mut leader).await);
+        let store = follower.store();
+        let bytes = snapshot_bytes(&mut leader).await;
         for at in 0..bytes.len() {
             let cut = store.receive::<Types>(&bytes[..at]).unwrap_err();
             assert_eq!(cut.to_string(), "the snapshot ends early");
@@ -93,7 +97,8 @@ fn data_at(index: u64) -> Vec<(Bytes, Bytes)> {
 fn victim() {
     let Some(dir) = env::var_os(VICTIM_DIR) else { return };
     let open = |name| Machine::open(&Db::open(Path::new(&dir).join(name)).unwrap()).unwrap();
-    let (mut leader, mut follower) = (open("leader"), open("follower"));
+    let mut leader = open("leader");
+    let mut follower = open("follower");
     Types::run(async {
         let first = follower.applied_state().await.unwrap().0.map_or(0, |id| id.index + 1);
         for index in first..first + 100 {
@@ -112,7 +117,8 @@ fn victim() {
 
 #[test]
 fn an_install_is_atomic_across_a_kill() {
-    let (dir, mut dice) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(8));
+    let dir = tempfile::tempdir().unwrap();
+    let mut dice = fastrand::Rng::with_seed(8);
     for step in ["receiving", "installing"].repeat(12) {
         let mut command = process::Command::new(env::current_exe().unwrap());
         command.args(["snapshots::victim", "--exact", "--ignored", "--nocapture"]);

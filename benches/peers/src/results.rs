@@ -54,7 +54,8 @@ pub struct Sample {
 impl Sample {
     /// The sample that a job gave for a row.
     pub fn new(job: &Job, row: &Row, outcome: Outcome) -> Self {
-        let (records, contents) = (job.settings.records, job.contents);
+        let records = job.settings.records;
+        let contents = job.contents;
         let case =
             Case { records, values: contents.values, row: row.name.into(), shape: contents.shape };
         Self { case, engine: job.engine, outcome }
@@ -134,7 +135,8 @@ impl Line {
 
     /// How many times better firndb is than the best of the engines that `among` picks.
     pub fn lead(&self, among: fn(EngineId) -> bool) -> Option<f64> {
-        let (own, rival) = (self.own()?, self.best(among)?);
+        let own = self.own()?;
+        let rival = self.best(among)?;
         let lead = if self.row.unit == Unit::Cost { rival / own } else { own / rival };
         lead.is_finite().then_some(lead)
     }

@@ -45,7 +45,9 @@ pub fn run(options: &Options, samples: &mut Vec<Sample>) -> Result<()> {
     for _ in 0..options.rounds.get() {
         for (contents, stages) in plan::databases(options) {
             for &engine in &options.engines {
-                let (fill, shape, values) = (contents.fill, contents.shape, contents.values);
+                let fill = contents.fill;
+                let shape = contents.shape;
+                let values = contents.values;
                 let name = format!("{engine}-{fill}-{shape}-{values}-{}", settings.records);
                 let job = Job {
                     engine,

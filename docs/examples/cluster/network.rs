@@ -69,7 +69,8 @@ impl Peer {
         body: impl Read + Send + 'static,
         patience: Duration,
     ) -> Result<T> {
-        let (peer, wanted) = (self.clone(), Arc::new(()));
+        let peer = self.clone();
+        let wanted = Arc::new(());
         let mut body = WhileWanted { body, wanted: Arc::downgrade(&wanted) };
         let exchange = move || -> Result<_> {
             let address = peer.address()?;

@@ -41,7 +41,8 @@ async fn answer(State(node): State<Node>, body: Bytes) -> Result<Vec<u8>, Refusa
 /// The body is a length, the sender's vote, and the snapshot, which goes to the disk as it arrives.
 async fn install(State(node): State<Node>, body: Body) -> Result<Vec<u8>, Refusal> {
     let input = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let (mut input, store) = (SyncIoBridge::new(input), node.store);
+    let mut input = SyncIoBridge::new(input);
+    let store = node.store;
     let receive = move || -> Result<_> {
         let mut len = [0];
         input.read_exact(&mut len)?;

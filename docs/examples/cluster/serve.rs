@@ -23,8 +23,10 @@ const MEMORY_LIMIT: usize = 16 << 20;
 /// Serves until openraft stops, which it does when the storage fails.
 pub async fn run(dir: &Path, id: NodeId) -> Result<()> {
     let db = Db::options().memory_limit(MEMORY_LIMIT).open(dir.join(id.to_string()))?;
-    let (log, machine) = (LogStore::open(&db)?, StateMachine::open(&db)?);
-    let (store, network) = (machine.store(), Network::new(dir));
+    let log = LogStore::open(&db)?;
+    let machine = StateMachine::open(&db)?;
+    let store = machine.store();
+    let network = Network::new(dir);
     let raft = Raft::new(id, Arc::new(config()), network.clone(), log, machine).await?;
     if id == FOUNDERS[0] && !raft.is_initialized().await? {
         raft.initialize(BTreeSet::from(FOUNDERS)).await?;

@@ -75,7 +75,8 @@ impl<K: KeyType> Iter<K> {
             return Ok(None);
         }
         if let Some((bytes, start)) = scan.place_in_batch() {
-            let (copy, middle) = (&mut self.batches[this as usize], start + key.len());
+            let copy = &mut self.batches[this as usize];
+            let middle = start + key.len();
             if start == 0 {
                 *copy = Bytes::copy_from_slice(bytes);
             }

@@ -15,7 +15,8 @@ impl<K: KeyType> Keyspace<K> {
         &self,
         mut decide: impl FnMut(Stack<'_>, Timestamp, &mut Ops) -> Result<T>,
     ) -> Result<T> {
-        let (engine, space) = (self.engine(), self.binding.space.id);
+        let engine = self.engine();
+        let space = self.binding.space.id;
         engine.update(space, engine.config().durability, |stack, ops| {
             decide(stack, engine.clock().now(), ops)
         })

@@ -55,7 +55,8 @@ impl Space {
     pub fn find(db: &Db, name: &str) -> Result<Self> {
         const NAMES_SHOWN: usize = 10;
         let Some(info) = lookup(db, name)? else {
-            let (name, all) = (quoted(name), db.keyspaces()?);
+            let name = quoted(name);
+            let all = db.keyspaces()?;
             let names: Vec<_> = all.iter().take(NAMES_SHOWN).map(|it| quoted(&it.name)).collect();
             match all.len() {
                 0 => bail!("there is no keyspace {name}: the database is empty"),
@@ -94,8 +95,9 @@ impl Destination {
         let existing = db.as_ref().map(|db| lookup(db, &place.keyspace)).transpose()?.flatten();
         let stored = existing.as_ref().map(|info| KeyFormat::of(&info.key_type));
         if let (Some(stored), Some(wanted)) = (&stored, &wanted) {
-            let (name, has, wanted) =
-                (quoted(&place.keyspace), &stored.type_name, &wanted.type_name);
+            let name = quoted(&place.keyspace);
+            let has = &stored.type_name;
+            let wanted = &wanted.type_name;
             ensure!(has == wanted, "keyspace {name} has {has} keys, not {wanted}");
         }
         let keys = stored.or(wanted).unwrap_or_else(|| KeyFormat::of(RAW));
@@ -105,7 +107,8 @@ impl Destination {
     /// Creates whatever is missing.
     pub fn open(self) -> Result<(Db, Keyspace)> {
         let db = self.db.map_or_else(|| options().open(&self.place.db), Ok)?;
-        let (name, key_type) = (&self.place.keyspace, &self.keys.type_name);
+        let name = &self.place.keyspace;
+        let key_type = &self.keys.type_name;
         let keyspace = db.raw_view_with(name, key_type, KeyspaceOptions::new())?;
         Ok((db, keyspace))
     }

@@ -74,7 +74,8 @@ impl Repair {
         database::allow_many_open_files();
         let report = progress::during("Repairing", || Db::repair(&self.db, &self.new))?;
         let db = database::read(&self.new)?;
-        let (mut lines, mut ranges) = (Vec::new(), Vec::new());
+        let mut lines = Vec::new();
+        let mut ranges = Vec::new();
         for SuspectRange { keyspace, start, end, .. } in &report.suspect {
             let keys = Space::find(&db, keyspace)?.keys;
             let from = (!start.is_empty()).then(|| bound(&keys, start, ["from", "after"]));

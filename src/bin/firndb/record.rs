@@ -68,7 +68,8 @@ impl KeyArgs {
 }
 
 fn absent(key: &OsStr, place: &Place) -> Finding {
-    let (key, keyspace) = (quoted(key.as_encoded_bytes()), quoted(&place.keyspace));
+    let key = quoted(key.as_encoded_bytes());
+    let keyspace = quoted(&place.keyspace);
     Finding::Absent(format!("there is no key {key} in keyspace {keyspace}"))
 }
 
@@ -137,7 +138,8 @@ impl Get {
     pub fn run(self, out: &mut Output) -> Result<()> {
         let db = database::read(&self.place.db)?;
         let Space { handle, info, keys } = Space::find(&db, &self.place.keyspace)?;
-        let (key, moment) = (self.key.read(&keys)?, db.snapshot());
+        let key = self.key.read(&keys)?;
+        let moment = db.snapshot();
         let value = moment.get(&handle, &key)?.ok_or_else(|| absent(&self.key.key, &self.place))?;
         match out.wants_json {
             true => out.json(&to_json(&keys, (&key, &value), moment.expiry(&handle, &key)?)),

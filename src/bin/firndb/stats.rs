@@ -72,7 +72,8 @@ impl Stats {
             out.line("")?;
             out.line(format_args!("{} ({})", space.info.name, describe(&space.info)))?;
             for (label, bytes, detail) in parts(space) {
-                let (bar, size) = (bar(bytes, largest), HumanBytes(bytes).to_string());
+                let bar = bar(bytes, largest);
+                let size = HumanBytes(bytes).to_string();
                 out.line(format_args!("  {label:<5} {bar} {size:>11}  {detail}"))?;
             }
             if space.levels.is_empty() {

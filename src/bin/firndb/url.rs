@@ -203,7 +203,8 @@ pub struct Resolve {
 
 impl Resolve {
     fn run(self, out: &mut Output) -> Result<()> {
-        let (ShortenerArgs { db, keyspace }, code) = (self.shortener, self.code);
+        let ShortenerArgs { db, keyspace } = self.shortener;
+        let code = self.code;
         let db = database::read(&db)?;
         // For its message, which names the keyspaces that there are.
         Space::find(&db, &keyspace)?;

@@ -22,7 +22,8 @@ pub(super) struct Contents {
 
 impl Contents {
     pub fn synced(bytes: Vec<u8>) -> Self {
-        let (space, bytes) = (bytes.len(), Arc::new(bytes));
+        let space = bytes.len();
+        let bytes = Arc::new(bytes);
         Self { cached: bytes.clone(), stored: bytes, space, ..Self::default() }
     }
 

@@ -73,7 +73,8 @@ impl File for Handle {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.disk.call_in_part(Call::Write, |state, effect| {
-            let (offset, len) = (offset as usize, effect.share_of(bytes.len()));
+            let offset = offset as usize;
+            let len = effect.share_of(bytes.len());
             let fits = self.take_space(state, offset + len).saturating_sub(offset);
             state.image.file_mut(self.inode).write(offset, &bytes[..fits]);
             full_unless(fits == bytes.len())

@@ -91,7 +91,8 @@ impl Image {
 
     /// All that was synced, and a part of the rest that follows from `seed`.
     pub fn after_power_cut(&self, seed: u64) -> Self {
-        let (mut luck, mut unvisited) = (Luck::new(seed), vec![PathBuf::from("/")]);
+        let mut luck = Luck::new(seed);
+        let mut unvisited = vec![PathBuf::from("/")];
         let mut left = Self { last_inode: self.last_inode, ..Self::default() };
         while let Some(path) = unvisited.pop() {
             let folder = &self.folders[&path];
@@ -194,7 +195,8 @@ impl Image {
     pub(super) fn change(&mut self, paths: &[(&Path, Option<Node>)]) -> io::Result<()> {
         let dir = paths[0].0.parent().ok_or(ErrorKind::InvalidInput)?;
         let in_dir = |&(path, node): &(&Path, _)| (path.strip_prefix(dir).unwrap().into(), node);
-        let (change, folder) = (paths.iter().map(in_dir).collect(), self.folder_mut(dir)?);
+        let change = paths.iter().map(in_dir).collect();
+        let folder = self.folder_mut(dir)?;
         apply(&change, &mut folder.cached);
         folder.unsynced.push(change);
         Ok(())

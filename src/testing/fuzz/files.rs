@@ -34,7 +34,8 @@ static ORIGINAL: LazyLock<(Image, Vec<Part>)> = LazyLock::new(|| {
     let image = Sample::new().unwrap().closed;
     let (store, manifest) = manifest_of(&Disk::holding(image.clone())).unwrap();
     let files = manifest.version.files().map(|file| (file.name, file.salt));
-    let (contents, mut parts) = (image.files_in(DIR), Vec::new());
+    let contents = image.files_in(DIR);
+    let mut parts = Vec::new();
     for (name, salt) in files.chain([(Name::Manifest, FileNumber(0))]) {
         let path = store.folder.path(name);
         let ranges = sealed_ranges(&contents[&path], salt);
@@ -46,7 +47,8 @@ static ORIGINAL: LazyLock<(Image, Vec<Part>)> = LazyLock::new(|| {
 /// Finds the parts by their checksums alone, so that this need not know the formats.
 fn sealed_ranges(bytes: &[u8], file: FileNumber) -> Vec<Range<usize>> {
     const ALIGNMENT: usize = 64;
-    let (mut ranges, mut start) = (Vec::new(), 0);
+    let mut ranges = Vec::new();
+    let mut start = 0;
     while start < bytes.len() {
         let place = Place { file, offset: start as u64 };
         let end = (start..=bytes.len()).find(|&end| place.unseal(&bytes[start..end]).is_some());
@@ -67,8 +69,10 @@ fn manifest_of(disk: &Disk) -> Result<(Arc<Store>, Manifest)> {
 
 /// Makes the forgeries that `script` chooses, and does all that can be done with the result.
 pub fn files(script: &[u8]) {
-    let (dice, (image, parts)) = (&mut Dice::scripted(script), &*ORIGINAL);
-    let (disk, plan) = (Disk::holding(image.clone()), dice.roll(256));
+    let dice = &mut Dice::scripted(script);
+    let (image, parts) = &*ORIGINAL;
+    let disk = Disk::holding(image.clone());
+    let plan = dice.roll(256);
     if plan & 3 == 0 {
         forge_log(&disk, dice).unwrap();
     }
@@ -77,7 +81,8 @@ pub fn files(script: &[u8]) {
         disk.0.lock().image = forged;
     }
     let options = disk.mount(sample::options()).memory_map(plan & 4 == 0);
-    let (dir, config) = (Path::new(DIR), options.config.clone());
+    let dir = Path::new(DIR);
+    let config = options.config.clone();
     tolerate(match plan >> 5 {
         0 => maintenance::verify(dir, config).map(drop),
         1 => maintenance::repair(dir, "/new".as_ref(), config).map(drop),
@@ -102,7 +107,8 @@ fn forge_part(image: &Image, Part { path, salt, range }: &Part, dice: &mut Dice)
     let range = if is_manifest { 0..bytes.len() } else { range.clone() };
     let mut part = bytes[range.start..range.end - CHECKSUM_LEN].to_vec();
     if is_manifest {
-        let (at, len) = (dice.roll_wide(part.len()), dice.pick(&[1, 1, 2, 9]));
+        let at = dice.roll_wide(part.len());
+        let len = dice.pick(&[1, 1, 2, 9]);
         part.splice(at..=at, (0..len).map(|_| dice.roll(256) as u8));
     } else {
         scribble(&mut part, dice);
@@ -133,7 +139,8 @@ fn forge_log(disk: &Disk, dice: &mut Dice) -> Result<()> {
 }
 
 fn forge_op(ops: &mut Ops, dice: &mut Dice) -> Result<()> {
-    let (space, key) = (KeyspaceId(dice.pick(&[0, 1, 2, 3, 200, u32::MAX - 1])), dice.key());
+    let space = KeyspaceId(dice.pick(&[0, 1, 2, 3, 200, u32::MAX - 1]));
+    let key = dice.key();
     match dice.roll(6) {
         0 => ops.write(space, &key, Entry::put(&dice.value())),
         1 => ops.write(space, &key, Entry::TOMBSTONE),
@@ -175,13 +182,15 @@ fn each_keyspace(db: &Db, visit: impl Fn(Keyspace)) -> Result<()> {
 #[test]
 fn keys_out_of_order_end_a_scan_and_a_compaction() {
     let (image, parts) = &*ORIGINAL;
-    let (contents, mut refusals) = (image.files_in(DIR), 0);
+    let contents = image.files_in(DIR);
+    let mut refusals = 0;
     // Each digit of each plain key is moved in turn, into deleted ranges among other places.
     for Part { path, salt, range } in parts.iter().filter(|part| part.salt != FileNumber(0)) {
         let original = &contents[path][range.start..range.end - CHECKSUM_LEN];
         let digits = (0..original.len().min(200)).filter(|&at| original[at].is_ascii_digit());
         for (at, digit) in digits.take(12).flat_map(|at| [(at, b'0'), (at, b'6')]) {
-            let (mut part, mut bytes) = (original.to_vec(), contents[path].to_vec());
+            let mut part = original.to_vec();
+            let mut bytes = contents[path].to_vec();
             part[at] = digit;
             Place { file: *salt, offset: range.start as u64 }.seal(&mut part, 0);
             bytes.splice(range.clone(), part);

@@ -51,7 +51,8 @@ fn as_keys<K: Key + Ord + Debug>(inputs: [&[u8]; 2]) {
         Some((key, bytes))
     });
     let fields = inputs.map(|bytes| {
-        let (mut rest, mut encoded) = (bytes, KeyBuf::new());
+        let mut rest = bytes;
+        let mut encoded = KeyBuf::new();
         let key = K::decode(&mut rest).ok()?;
         key.encode(&mut encoded);
         assert_eq!([&encoded, rest].concat(), bytes);

@@ -103,7 +103,8 @@ fn check_repair(repaired: &Model, report: &RepairReport, model: &Model) {
 
 /// Returns whether the harm was noticed.
 fn check(sample: &Sample, image: Image, path: &Path, map: bool) -> bool {
-    let (disk, mut judge) = (Disk::holding(image.clone()), Judge { path, errors: 0 });
+    let disk = Disk::holding(image.clone());
+    let mut judge = Judge { path, errors: 0 };
     let options = disk.mount(sample::options().memory_map(map));
     let listed = verify(DIR.as_ref(), options.config.clone()).unwrap();
     let report = repair(DIR.as_ref(), "/new".as_ref(), options.config.clone()).unwrap();
@@ -140,7 +141,8 @@ fn is_in_a_mark(log: &[u8], at: usize) -> bool {
 
 /// Harms each file at every `stride`th byte, and returns the number of cases.
 fn harm_each_file(stride: usize) -> usize {
-    let (sample, mut cases) = (Sample::new().unwrap(), 0);
+    let sample = Sample::new().unwrap();
+    let mut cases = 0;
     for (image, unsealed) in [(&sample.closed, false), (&sample.killed, true)] {
         for (path, bytes) in image.files_in(DIR) {
             let kind = path.extension().unwrap();

@@ -39,7 +39,8 @@ fn parsers() {
 #[test]
 #[ignore = "takes a minute"]
 fn long() {
-    let (histories, forgeries) = (1000, 50_000);
+    let histories = 1000;
+    let forgeries = 50_000;
     feed(fuzz::history, histories, 2000);
     feed(fuzz::files, forgeries, 24);
     super::report(format_args!("{histories} histories with faults, {forgeries} forgeries"));

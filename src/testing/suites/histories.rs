@@ -49,7 +49,9 @@ fn on_the_real_file_system() {
 #[test]
 #[ignore = "takes a minute"]
 fn long() {
-    let (limits, seeds, steps) = ([64 << 10, 256 << 10, 4 << 20], 10, 6000);
+    let limits = [64 << 10, 256 << 10, 4 << 20];
+    let seeds = 10;
+    let steps = 6000;
     for (at, limit) in (1..).zip(limits) {
         run(|| simulated(limit), 100 * at..100 * at + seeds, steps);
     }

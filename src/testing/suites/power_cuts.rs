@@ -82,7 +82,8 @@ impl Campaign {
 
 /// A crash is not damage: a reader and a repair find what an open finds, and verify finds nothing.
 fn check_tools(rig: &mut Rig) {
-    let (options, dir) = (rig.workload.options.clone(), rig.workload.dir.clone());
+    let options = rig.workload.options.clone();
+    let dir = rig.workload.dir.clone();
     let read = |dir| Model::read(&options.clone().read_only(true).open(dir)?);
     let seen = match read(&*dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => Model::default(),

@@ -224,7 +224,8 @@ fn a_closed_log_does_not_go_on_over_the_remains_of_later_commits() {
     let end_of_first = files(&site.disk.image(), "wal")[0].1.iter().rposition(|&byte| byte != 0);
     site.put(6..7).unwrap();
     // The power cut takes the first new commit and leaves the second, which must stay lost.
-    let (mut log, lost) = (files(&site.disk.image(), "wal").remove(0).1, ..=end_of_first.unwrap());
+    let mut log = files(&site.disk.image(), "wal").remove(0).1;
+    let lost = ..=end_of_first.unwrap();
     log[lost].copy_from_slice(&closed[lost]);
     let site = Site::from(site.disk.image().with_file(&path, Some(log)));
     site.put(5..6).unwrap();
@@ -412,7 +413,8 @@ fn a_retention_deletes_no_table_while_a_power_cut_could_undo_it() {
 #[test]
 fn a_failed_flush_among_several_threads_leaves_no_file_and_loses_nothing() {
     let fails = |&after: &usize| {
-        let (disk, mut options) = (Disk::default(), deferred());
+        let disk = Disk::default();
+        let mut options = deferred();
         options.config.fs = Arc::new(disk.clone());
         let db = options.open(DIR).unwrap();
         let spaces = ["a", "b", "c", "d", "e"].map(|name| db.keyspace(name).unwrap());

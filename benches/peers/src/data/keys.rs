@@ -97,7 +97,8 @@ impl Shape {
 /// ID, and its absent keys carry on its sequence.
 fn uid(record: u64, stored: bool) -> u64 {
     const FIRST_MILLISECOND: u64 = 820_000_000_000;
-    let (run, place) = (record / 256, record % 256);
+    let run = record / 256;
+    let place = record % 256;
     let burst_length = 1 + scramble(run) % 96;
     let burst = run * 256 + place / burst_length;
     let noise = scramble(burst);

@@ -95,7 +95,8 @@ impl<const COMPRESSED: bool> Engine for Rocks<COMPRESSED> {
     }
 
     fn bulk_load<'a>(&self, mut entries: impl Iterator<Item = Entry<'a>>) -> Result<()> {
-        let (options, path) = (options(COMPRESSED), self.db.path().with_extension("sst"));
+        let options = options(COMPRESSED);
+        let path = self.db.path().with_extension("sst");
         let mut writer = SstFileWriter::create(&options);
         writer.open(&path)?;
         entries.try_for_each(|(key, value)| writer.put(key, value))?;

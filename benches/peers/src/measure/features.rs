@@ -69,7 +69,8 @@ pub fn range_deletes<E: Engine>(engine: &E, Bench { data, .. }: Bench) -> Result
 pub fn gets_past_range_deletes<E: Engine>(engine: &E, bench: Bench) -> Result<f64> {
     range_deletes(engine, bench)?;
     pace::rate(bench.window, 1, |pace| {
-        let (mut reader, mut rng) = (engine.reader()?, Rng::with_seed(6));
+        let mut reader = engine.reader()?;
+        let mut rng = Rng::with_seed(6);
         while pace.proceed() {
             let record = rng.u64(..2 * RANGES * RANGE_KEYS);
             let found = reader.get(&record.to_be_bytes(), read::touch)?.is_some();

@@ -31,14 +31,16 @@ pub fn run<E: Engine>(job: &Job, data: &Dataset) -> Result<()> {
     if job.contents.fill == Fill::Bulk {
         return bulk::<E>(job, data);
     }
-    let (dir, budget) = (job.database(), job.settings.budget);
+    let dir = job.database();
+    let budget = job.settings.budget;
     let keys = data.keys(0..data.records);
     let stored = entries(data, &keys, 0..keys.len()).map(|(key, value)| key.len() + value.len());
     let stored = stored.sum::<usize>() as f64;
 
     let heap_before = system::heap_mib()?;
     let engine = E::open_in(&dir, Mode::Deferred)?;
-    let (cpu_before, written_before) = (system::cpu(), system::bytes_written()?);
+    let cpu_before = system::cpu();
+    let written_before = system::bytes_written()?;
     let started = Instant::now();
     let progress = write(&engine, job, data, &keys)?;
     let rate = per_second(progress.records, started);
@@ -59,7 +61,8 @@ pub fn run<E: Engine>(job: &Job, data: &Dataset) -> Result<()> {
     let at_rest = complete && system::settle(budget);
     let peak_heap = progress.peak_heap_mib.max(system::heap_mib()?);
     engine.close()?;
-    let (cpu, written) = (system::cpu() - cpu_before, system::bytes_written()? - written_before);
+    let cpu = system::cpu() - cpu_before;
+    let written = system::bytes_written()? - written_before;
 
     if at_rest {
         // Some engines turn their log into tables only when they next open.
@@ -88,7 +91,8 @@ fn write<E: Engine>(engine: &E, job: &Job, data: &Dataset, keys: &Strings) -> Re
     let lap_size = if batched { BATCH } else { PUTS_PER_LAP };
     let mut progress = Progress::default();
     let started = Instant::now();
-    let (mut lap_started, mut heap_due) = (Duration::ZERO, Duration::ZERO);
+    let mut lap_started = Duration::ZERO;
+    let mut heap_due = Duration::ZERO;
     while progress.records < keys.len() {
         let mut lap = entries(data, keys, progress.records..progress.records + lap_size);
         progress.records += lap.len();

@@ -52,7 +52,8 @@ pub fn rate(
     threads: usize,
     work: impl Fn(&mut Pace) -> Result<()> + Sync,
 ) -> Result<f64> {
-    let (phase, work) = (&AtomicU8::new(WARMING), &work);
+    let phase = &AtomicU8::new(WARMING);
+    let work = &work;
     let paces = thread::scope(|scope| {
         let spawn = |thread| {
             let mut pace =

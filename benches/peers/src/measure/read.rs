@@ -25,7 +25,8 @@ pub fn run<E: Engine>(job: &Job, data: &Dataset) -> Result<()> {
 
     sample_all(job, |measure| {
         let Measure::Read(read) = measure else { bail!("not a read") };
-        let (engine, rng) = (&engine, &mut rng);
+        let engine = &engine;
+        let rng = &mut rng;
         match read {
             Read::Gets { threads } => gets(engine, data, &data.uniform(rng), window, threads),
             Read::AbsentGets => absent_gets(engine, &data.absent(rng), window),
@@ -147,7 +148,8 @@ fn seeks(
         let mut reader = engine.reader()?;
         for (record, sought) in probes.cycle(0, 1).take_while(|_| pace.proceed()) {
             let start = if forward { Start::Forward(sought) } else { Start::Backward(sought) };
-            let (mut count, mut landed) = (0, false);
+            let mut count = 0;
+            let mut landed = false;
             reader.scan(start, |key, value| {
                 if count == 0 {
                     landed = key == sought && consume(data, record, value).is_ok();

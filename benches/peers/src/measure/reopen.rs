@@ -20,7 +20,8 @@ const MOST_WINDOWS: u32 = 5;
 
 /// Takes the job's reopen samples.
 pub fn run<E: Engine>(job: &Job, data: &Dataset) -> Result<()> {
-    let (dir, window) = (job.database(), job.settings.window);
+    let dir = job.database();
+    let window = job.settings.window;
     let mut rng = Rng::with_seed(4);
     sample_all(job, |measure| match measure {
         Measure::Reopen(Reopen::Warm) => {

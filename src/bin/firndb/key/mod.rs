@@ -37,7 +37,9 @@ impl Leading {
     }
 
     fn whole(self, format: &KeyFormat) -> Result<Vec<u8>> {
-        let (lacks, type_name, len) = (self.missing as u64, &format.type_name, self.bytes.len());
+        let lacks = self.missing as u64;
+        let type_name = &format.type_name;
+        let len = self.bytes.len();
         ensure!(lacks == 0, "the key lacks {} of {type_name}", counted(lacks, "field"));
         ensure!(len <= MAX_KEY_LEN, "the key has {len} bytes, and the most is {MAX_KEY_LEN}");
         Ok(self.bytes)
@@ -102,7 +104,8 @@ impl KeyFormat {
         &self,
         texts: impl IntoIterator<Item = Result<Cow<'a, [u8]>>>,
     ) -> Result<Leading> {
-        let (mut bytes, mut fields) = (Vec::new(), self.fields.iter());
+        let mut bytes = Vec::new();
+        let mut fields = self.fields.iter();
         for (at, text) in texts.into_iter().enumerate() {
             match fields.next() {
                 Some(field) => field.encode(&text?, self.position(), &mut bytes)?,

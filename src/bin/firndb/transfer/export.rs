@@ -39,7 +39,8 @@ impl Export {
             true => ProgressBar::hidden(),
             false => progress::of_records("Exporting", self.estimate(&db)?),
         };
-        let (moment, mut totals) = (db.snapshot(), Totals::default());
+        let moment = db.snapshot();
+        let mut totals = Totals::default();
         out.json(&Marker::FirndbExport(VERSION))?;
         for info in db.keyspaces()?.iter().filter(|info| self.includes(&info.name)) {
             out.json(&Marker::Keyspace(info.into()))?;

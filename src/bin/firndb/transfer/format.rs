@@ -91,7 +91,8 @@ impl Definition {
 
 /// Rewords an error from parsing one line, which would otherwise claim to be on line 1.
 pub fn explain(error: serde_json::Error) -> anyhow::Error {
-    let (message, column) = (error.to_string(), error.column());
+    let message = error.to_string();
+    let column = error.column();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
     match error.classify() {
         serde_json::error::Category::Eof => anyhow!("the line ends in the middle of its JSON"),

@@ -123,7 +123,8 @@ impl Import {
         let mut taken = TakenKeys::new(&keyspace)?;
         Loader::run(db, tally, |loader| {
             while !lines.text().is_empty() {
-                let (number, line) = (lines.number(), lines.text());
+                let number = lines.number();
+                let line = lines.text();
                 if let Some(log) = &log {
                     objects::check(line)?;
                     loader.append(number, log, line.as_bytes())?;
@@ -157,7 +158,8 @@ impl Import {
         }
         let kind = error.downcast_ref().map(firndb::Error::kind);
         if tally.stored > 0 {
-            let (records, last) = (counted(tally.stored, "record"), tally.last_line);
+            let records = counted(tally.stored, "record");
+            let last = tally.last_line;
             message += &format!("\nStored {records}, through line {last}.");
             if self.keyspace.is_some() {
                 message += &format!(" To go on from there, add --from-line {}.", last + 1);

@@ -51,7 +51,8 @@ pub fn restore(lines: &mut Lines, loader: &mut Loader<'_>) -> Result<()> {
 }
 
 fn restore_one(lines: &mut Lines, loader: &mut Loader<'_>) -> Result<()> {
-    let (mut seen, mut current) = (Totals::default(), None::<(Keyspace, KeyFormat)>);
+    let mut seen = Totals::default();
+    let mut current = None::<(Keyspace, KeyFormat)>;
     while lines.advance()? {
         let not_a_record = match serde_json::from_str(lines.text()) {
             Ok(Record { key, value, expires_ms }) => {

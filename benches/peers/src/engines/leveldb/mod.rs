@@ -69,7 +69,8 @@ impl Engine for Level {
     }
 
     fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
-        let (db, writes) = (self.db.0, self.writes.0);
+        let db = self.db.0;
+        let writes = self.writes.0;
         // SAFETY: the handles are live, and each pointer comes with its length.
         checked(|error| unsafe {
             leveldb_put(db, writes, key.as_ptr(), key.len(), value.as_ptr(), value.len(), error);
@@ -112,7 +113,9 @@ struct LevelReader<'a> {
 
 impl Reader for LevelReader<'_> {
     fn get<T>(&mut self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        let (db, reads, mut len) = (self.level.db.0, self.level.reads.0, 0);
+        let db = self.level.db.0;
+        let reads = self.level.reads.0;
+        let mut len = 0;
         // SAFETY: the handles are live. A result that is not null is `len` bytes, ours to free.
         unsafe {
             let value =
@@ -123,7 +126,8 @@ impl Reader for LevelReader<'_> {
     }
 
     fn scan(&mut self, start: Start, mut visit: impl FnMut(&[u8], &[u8]) -> bool) -> Result<()> {
-        let (db, reads) = (self.level.db.0, self.level.reads.0);
+        let db = self.level.db.0;
+        let reads = self.level.reads.0;
         // SAFETY: the reader borrows the database, so the iterator goes first. It is read and
         // stepped only while valid, and no entry is held across a step.
         unsafe {
@@ -131,7 +135,8 @@ impl Reader for LevelReader<'_> {
             let iterator = self.iterator.get_or_insert_with(create).0;
             let entry = || {
                 (leveldb_iter_valid(iterator) != 0).then(|| {
-                    let (mut key_len, mut value_len) = (0, 0);
+                    let mut key_len = 0;
+                    let mut value_len = 0;
                     let key = leveldb_iter_key(iterator, &mut key_len);
                     let value = leveldb_iter_value(iterator, &mut value_len);
                     (slice::from_raw_parts(key, key_len), slice::from_raw_parts(value, value_len))
