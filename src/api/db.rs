@@ -1,6 +1,7 @@
 //! The handle on a whole database.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::api::transaction::{self, Transaction};
 use crate::commit::Durability;
 use crate::engine::background::Running;
 use crate::engine::open;
-use crate::engine::{Config, Engine};
+use crate::engine::{CompactionProgress, Config, Engine};
 use crate::error::{Error, Result};
 use crate::format::operator::COUNTER;
 use crate::key::KeyType;
@@ -179,7 +180,31 @@ impl Db {
     ///
     /// [`ErrorKind::Corruption`]: crate::ErrorKind::Corruption
     pub fn compact(&self) -> Result<()> {
-        self.engine().compact(None)
+        self.compact_with(|_| ControlFlow::Continue(())).map(drop)
+    }
+
+    /// Like [`Self::compact`], and calls `observer` after each step. If that breaks, so does this, and
+    /// the steps so far stay done.
+    ///
+    /// ```
+    /// use std::ops::ControlFlow;
+    /// use std::time::{Duration, Instant};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = firndb::Db::open(&dir)?;
+    /// let deadline = Instant::now() + Duration::from_secs(60);
+    /// let ending = db.compact_with(|progress| {
+    ///     println!("{} bytes to go", progress.bytes_left);
+    ///     if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    /// })?;
+    /// assert!(ending.is_continue());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn compact_with(
+        &self,
+        mut observer: impl FnMut(CompactionProgress) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        self.engine().compact(None, &mut observer)
     }
 
     /// Makes a complete database in `dir`, which must be empty or missing, while writes go on. It

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::commit::Durability;
 use crate::engine::Config;
 use crate::env::clock::Clock;
+use crate::env::memory::SharedMemory;
 
 /// How to open a database. None of these is stored, so each open may choose anew.
 ///
@@ -33,11 +34,18 @@ impl Options {
     /// The default is 256 MiB.
     ///
     /// It holds from 16 MiB up; under 64 KiB is refused. Outside it are mapped files, what the
-    /// caller holds (values, batches, and the memtables that a snapshot, transaction or iterator
-    /// keeps alive), one oversized commit, and a read-only open's replay. Thousands of separate
-    /// range deletes in each of many keyspaces can also exceed it, until compaction reaches them.
+    /// caller holds (values, batches, and the memtables that an iterator keeps alive), one oversized
+    /// commit, and a read-only open's replay.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.config.memory_limit = bytes;
+        self.config.shared_memory = None;
+        self
+    }
+
+    /// In place of a limit of its own, the database shares this one with all that are given it.
+    pub fn shared_memory(mut self, memory: &SharedMemory) -> Self {
+        self.config.memory_limit = memory.limit();
+        self.config.shared_memory = Some(memory.clone());
         self
     }
 

@@ -1,7 +1,8 @@
-//! One consistent state of the database, held for as long as a snapshot or iterator needs it.
+//! One consistent state of the database, for one call or for the life of an iterator.
 
 use std::sync::Arc;
 
+use arc_swap::Guard;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
@@ -14,7 +15,7 @@ use crate::format::number::Seq;
 use crate::key::order::KeyRange;
 use crate::key::{AsKey, KeyBuf};
 use crate::memtable::Memtable;
-use crate::read::{Found, OVERLAPPED_GETS, Stack, View};
+use crate::read::{Found, Layer, OVERLAPPED_GETS, Stack, View};
 use crate::version::Run;
 use crate::version::catalog::Space;
 
@@ -44,15 +45,14 @@ impl Binding {
 /// The ranges that a transaction has read, and so depends on.
 pub(crate) type Reads = Mutex<Vec<(Arc<Binding>, KeyRange)>>;
 
-#[derive(Clone)]
-pub(crate) struct ReadState {
-    pub view: Arc<View>,
+pub(crate) struct ReadState<'a> {
+    pub view: Guard<Arc<View>>,
     pub seq: Seq,
     /// The time by which expiry is judged.
     pub now: Timestamp,
-    /// A transaction's own writes so far: memtables, newest first, and the last operation in them.
-    pub own: (Vec<Arc<Memtable>>, Seq),
-    pub reads: Option<Arc<Reads>>,
+    /// A transaction's own writes so far.
+    pub own: Layer<'a>,
+    pub reads: Option<&'a Arc<Reads>>,
 }
 
 /// The part of a [`ReadState`] that one keyspace needs. It keeps no other keyspace's files.
@@ -73,19 +73,13 @@ impl KeyspaceState {
     }
 }
 
-impl ReadState {
+impl ReadState<'_> {
     #[inline]
     pub fn latest(engine: &Engine) -> Self {
         let (seq, view) = engine.published().load();
         // Read after the view, the time is no earlier than any by which its tables were purged.
         let now = engine.clock().now();
-        Self {
-            view: arc_swap::Guard::into_inner(view),
-            seq,
-            now,
-            own: Default::default(),
-            reads: None,
-        }
+        Self { view, seq, now, own: Default::default(), reads: None }
     }
 
     #[inline]
@@ -96,20 +90,20 @@ impl ReadState {
             // The keyspace was created later, so at this moment it is empty.
             false => Stack::of_runs(&binding.space, &[]),
         };
-        Ok(Stack { own: (&self.own.0, self.own.1), ..stack })
+        Ok(Stack { own: self.own, ..stack })
     }
 
     pub fn narrowed_to(&self, binding: &Binding) -> Result<KeyspaceState> {
         let Stack { shared: (memtables, seq), .. } = self.stack(binding)?;
         let id = binding.space.id;
-        let tree = self.view.version.trees.get(&id);
+        let tree = self.view.version.tree(id);
         Ok(KeyspaceState {
             space: self.view.catalog.shared(id).unwrap_or(&binding.space).clone(),
             runs: tree.map_or_else(Arc::default, |tree| tree.runs.clone()),
             shared: (memtables.iter().cloned().collect(), seq),
-            own: self.own.clone(),
+            own: (self.own.0.to_vec(), self.own.1),
             now: self.now,
-            reads: self.reads.clone(),
+            reads: self.reads.cloned(),
         })
     }
 

@@ -8,19 +8,23 @@ use bytes::Bytes;
 
 use crate::api::iter::{Cursor, Iter, Walk};
 use crate::api::keyspace::Keyspace;
-use crate::api::read_state::ReadState;
+use crate::api::read_state::{ReadState, Reads};
+use crate::engine::PinnedView;
 use crate::engine::background::Running;
+use crate::env::clock::Timestamp;
 use crate::error::{Error, Result};
+use crate::format::number::Seq;
 use crate::format::operator;
 use crate::key::order::KeyRange;
 use crate::key::{AsKey, AsPrefix, KeyBounds, KeyType};
+use crate::memtable::Memtable;
 use crate::read::Found;
 use crate::uid::Uid64;
 
 /// The whole database at one moment. Expiry is judged by the time of that moment too.
 ///
-/// Taking one is cheap, and holding one slows nothing down. It keeps the memtables
-/// and files of its moment alive, and nothing that is written later.
+/// Taking one is cheap. It keeps the memtables and files of its moment alive, and nothing that is
+/// written later. If memory runs short, temporary files take the place of those memtables.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -34,13 +38,32 @@ use crate::uid::Uid64;
 /// ```
 #[derive(Clone)]
 pub struct Snapshot {
-    pub(crate) state: ReadState,
+    view: Arc<PinnedView>,
+    /// The time by which expiry is judged.
+    pub(super) now: Timestamp,
+    /// A transaction's own writes so far: memtables, newest first, and the last operation in them.
+    pub(super) own: (Vec<Arc<Memtable>>, Seq),
+    pub(super) reads: Option<Arc<Reads>>,
     running: Arc<Running>,
 }
 
 impl Snapshot {
     pub(crate) fn new(running: Arc<Running>) -> Self {
-        Self { state: ReadState::latest(&running.engine), running }
+        let view = running.engine.pin();
+        // Read after the view, the time is no earlier than any by which its tables were purged.
+        let now = running.engine.clock().now();
+        Self { view, now, own: Default::default(), reads: None, running }
+    }
+
+    #[inline]
+    pub(super) fn state(&self) -> ReadState<'_> {
+        ReadState {
+            view: self.view.load(),
+            seq: self.view.seq,
+            now: self.now,
+            own: (&self.own.0, self.own.1),
+            reads: self.reads.as_ref(),
+        }
     }
 
     #[inline]
@@ -51,15 +74,13 @@ impl Snapshot {
         with: impl FnOnce(Found<'_>) -> Result<R>,
     ) -> Result<Option<R>> {
         from.binding.check_belongs_to(&self.running)?;
-        self.state
-            .get_in(&self.state.stack(&from.binding)?, &from.binding, key)?
-            .map(with)
-            .transpose()
+        let state = self.state();
+        state.get_in(&state.stack(&from.binding)?, &from.binding, key)?.map(with).transpose()
     }
 
     fn walk<K>(&self, over: &Keyspace<K>, range: KeyRange) -> Result<Walk> {
         over.binding.check_belongs_to(&self.running)?;
-        Walk::new(over.binding.clone(), &self.state, range)
+        Walk::new(over.binding.clone(), &self.state(), range)
     }
 
     /// As [`Keyspace::get`].
@@ -100,7 +121,7 @@ impl Snapshot {
         keys: impl IntoIterator<Item: AsKey<K>>,
     ) -> Result<Vec<Option<Bytes>>> {
         keyspace.binding.check_belongs_to(&self.running)?;
-        self.state.get_many(&keyspace.binding, keys)
+        self.state().get_many(&keyspace.binding, keys)
     }
 
     /// As [`Keyspace::counter`].
@@ -150,6 +171,6 @@ impl Snapshot {
 
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot").field("seq", &self.state.seq.0).finish_non_exhaustive()
+        f.debug_struct("Snapshot").field("seq", &self.view.seq.0).finish_non_exhaustive()
     }
 }

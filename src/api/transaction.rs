@@ -13,12 +13,12 @@ use std::time::Duration;
 use crate::api::append::NewId;
 use crate::api::batch::Batch;
 use crate::api::keyspace::{Expiry, Keyspace};
-use crate::api::read_state::ReadState;
 use crate::api::snapshot::Snapshot;
 use crate::commit::Durability;
 use crate::engine::background::Running;
 use crate::env::clock::Timestamp;
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::encoding::Decoder;
 use crate::format::ops::{self, Footprint};
 use crate::key::order::{Direction, KeyRange};
 use crate::key::{AsKey, AsPrefix, KeyBounds};
@@ -56,7 +56,7 @@ pub struct Transaction {
 impl Transaction {
     pub(crate) fn new(running: Arc<Running>) -> Self {
         let mut snapshot = Snapshot::new(running.clone());
-        snapshot.state.reads = Some(Arc::default());
+        snapshot.reads = Some(Arc::default());
         Self { snapshot, batch: Batch::new(running), own: None }
     }
 
@@ -66,8 +66,8 @@ impl Transaction {
         add(&mut self.batch);
         let added = &self.batch.ops.encoded()[before..];
         let Some(op) = ops::decode(added).next() else { return };
-        let needed = Footprint::of(added).expect("the batch has just encoded it");
-        let (memtables, last) = &mut self.snapshot.state.own;
+        let needed = Footprint::of(&mut Decoder(added)).expect("the batch has just encoded it");
+        let (memtables, last) = &mut self.snapshot.own;
         let own = match &mut self.own {
             Some(own) if own.has_room(&needed) => own,
             full => {
@@ -118,7 +118,7 @@ impl Transaction {
         key: impl AsKey<K>,
         operand: impl AsRef<[u8]>,
     ) {
-        let now = self.snapshot.state.now;
+        let now = self.snapshot.now;
         self.write(|batch| batch.merge_at(keyspace, key, operand.as_ref(), now));
     }
 
@@ -156,10 +156,10 @@ impl Transaction {
         if self.batch.is_empty() {
             return Ok(());
         }
-        let ReadState { reads, own, .. } = &mut self.snapshot.state;
+        let Snapshot { reads, own, .. } = &mut self.snapshot;
         let reads = reads.take().map_or(Vec::new(), |reads| reads.lock().clone());
         *own = Default::default();
-        let then = &self.snapshot.state;
+        let then = self.snapshot.state();
 
         self.batch.commit_unless(durability, |latest| {
             let view = latest.view();

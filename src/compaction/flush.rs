@@ -7,17 +7,49 @@ use bytes::Bytes;
 
 use super::Output;
 use super::rewrite::Rewrite;
+use crate::env::fs::StoredFile;
 use crate::env::parallel;
+use crate::env::sizes::Sizes;
 use crate::error::Result;
-use crate::format::number::{KeyspaceId, Seq};
+use crate::format::number::{KeyspaceId, Level, Seq};
 use crate::key::order::{Direction, KeyRange};
 use crate::read::{Horizon, Merger, Stack, View};
-use crate::table::{LONG_VALUE, Store, Table};
-use crate::version::catalog::Space;
-use crate::version::{Run, TreeEdit, tables};
+use crate::table::pack::PackWriter;
+use crate::table::{Draft, LONG_VALUE, Store, Table};
+use crate::version::catalog::{Catalog, Space};
+use crate::version::{Edit, Run, TreeEdit, tables};
 
-/// Entries between existing tables get tables of their own once they have this many bytes.
+/// Entries between existing tables get tables of their own once they have this many bytes, unless
+/// they would go into a pack.
 const OWN_TABLE_BYTES: usize = 16 << 10;
+
+/// The new tables of each keyspace, and the pack that holds the small ones.
+pub(crate) struct Flushed {
+    pub tables: BTreeMap<KeyspaceId, Vec<Draft>>,
+    pub pack: Option<StoredFile>,
+}
+
+impl Flushed {
+    /// The edit that adds the tables, and says what they reflect.
+    pub fn into_edit(self, seq: Seq, catalog: Arc<Catalog>) -> Edit {
+        let add = |(space, drafts)| (space, TreeEdit::Add(drafts));
+        let trees = self.tables.into_iter().map(add).collect();
+        Edit {
+            flushed: Some(seq),
+            catalog: Some(catalog),
+            trees,
+            pack: self.pack,
+            ..Edit::default()
+        }
+    }
+}
+
+/// Some keys of one keyspace, which one thread writes.
+struct Task<'a> {
+    space: &'a Space,
+    part: KeyRange,
+    split_keys: Vec<Bytes>,
+}
 
 /// Writes what a view's memtables hold up to `seq`, as tables that lie on the view's tables.
 pub(crate) fn write_memtables(
@@ -25,38 +57,59 @@ pub(crate) fn write_memtables(
     view: &View,
     seq: Seq,
     horizon: Horizon,
-) -> Result<Vec<(KeyspaceId, TreeEdit)>> {
-    let touched = |space: &&Space| view.memtables.iter().any(|memtable| memtable.touches(space.id));
-    let inputs = |space| Stack::of_runs(space, &[]).under(&view.memtables, seq);
-    let mut tasks = Vec::new();
-    for space in view.catalog.iter().filter(touched) {
-        let split_keys = split_keys(&inputs(space), view.version.runs(space.id))?;
-        let parts = parts(&inputs(space), store.sizes.table as usize / 4)?;
-        tasks.extend(parts.into_iter().map(|part| (space, part, split_keys.clone())));
-    }
-    let written = parallel::map(tasks, store.sizes.table_writers, |(space, part, split_keys)| {
-        let inputs = inputs(space);
+) -> Result<Flushed> {
+    let may_pack = view.catalog.len() >= store.sizes.packing_keyspaces;
+    let pack = PackWriter::new(store);
+    let write = |Task { space, part, split_keys }| {
         let beneath = view.version.runs(space.id);
-        // The keyspace may have gained an operator since these memtables were sealed.
-        let horizon = horizon.first_operand;
         let sample = view.memtables.iter().flat_map(|memtable| memtable.sample(space.id));
-        let output = Output::new(store, space, seq, newest_table(beneath)).with_sample(sample);
+        let output = Output::new(store, space, seq, newest_table(beneath));
         let rewrite = Rewrite {
-            inputs,
+            inputs: inputs(view, seq, space),
             part,
             beneath,
             split_keys,
-            horizon,
+            // The keyspace may have gained an operator since these memtables were sealed.
+            horizon: horizon.first_operand,
             floor: None,
             deleted: &[],
             newer: &[],
             relocate: &[],
         };
-        Ok((space.id, rewrite.run(output, || Ok(()))?.0))
-    })?;
-    let mut drafts = BTreeMap::<_, Vec<_>>::new();
-    written.into_iter().for_each(|(space, more)| drafts.entry(space).or_default().extend(more));
-    Ok(drafts.into_iter().map(|(space, drafts)| (space, TreeEdit::Add(drafts))).collect())
+        let (mut drafts, _) =
+            rewrite.run(output.with_sample(sample).packing(may_pack), || Ok(()))?;
+        pack.take(space.id, Level::TOP, &mut drafts)?;
+        Ok((space.id, drafts))
+    };
+    let tasks = tasks(&store.sizes, view, seq, may_pack)?;
+    let mut tables = BTreeMap::<_, Vec<_>>::new();
+    for (space, drafts) in parallel::map(tasks, store.sizes.table_writers, write)? {
+        tables.entry(space).or_default().extend(drafts);
+    }
+    Ok(Flushed { tables, pack: pack.finish()? })
+}
+
+fn inputs<'a>(view: &'a View, seq: Seq, space: &'a Space) -> Stack<'a> {
+    Stack::of_runs(space, &[]).under(&view.memtables, seq)
+}
+
+fn tasks<'a>(sizes: &Sizes, view: &'a View, seq: Seq, may_pack: bool) -> Result<Vec<Task<'a>>> {
+    let own_table_bytes = if may_pack { sizes.packed_table() as usize } else { OWN_TABLE_BYTES };
+    let mut tasks = Vec::new();
+    for space in view.catalog.iter() {
+        let lens = view.memtables.iter().filter_map(|memtable| memtable.len_of(space.id));
+        let Some(len) = lens.reduce(|a, b| a + b) else { continue };
+        if len < own_table_bytes {
+            tasks.push(Task { space, part: KeyRange::all(), split_keys: Vec::new() });
+            continue;
+        }
+        let inputs = inputs(view, seq, space);
+        let split_keys = split_keys(&inputs, view.version.runs(space.id), own_table_bytes)?;
+        let parts = parts(&inputs, sizes.table as usize / 4)?;
+        let task = |part| Task { space, part, split_keys: split_keys.clone() };
+        tasks.extend(parts.into_iter().map(task));
+    }
+    Ok(tasks)
 }
 
 /// Cuts the keys into parts of about `part_len` bytes for as long as their values are long. Those
@@ -83,12 +136,12 @@ fn parts(inputs: &Stack<'_>, part_len: usize) -> Result<Vec<KeyRange>> {
 }
 
 pub(crate) fn newest_table(runs: &[Arc<Run>]) -> Option<&Arc<Table>> {
-    tables(runs).max_by_key(|table| table.id())
+    tables(runs).max_by_key(|table| table.id.number)
 }
 
-/// The edges of the free ranges between existing tables that take many of the new entries. What
-/// falls there overlaps nothing, even if the same flush updates old keys.
-fn split_keys(inputs: &Stack<'_>, beneath: &[Arc<Run>]) -> Result<Vec<Bytes>> {
+/// The edges of the free ranges between existing tables that take `least_bytes` of new entries.
+/// What falls there overlaps nothing, even if the same flush updates old keys.
+fn split_keys(inputs: &Stack<'_>, beneath: &[Arc<Run>], least_bytes: usize) -> Result<Vec<Bytes>> {
     let all = KeyRange::all();
     let mut merger = Merger::new(inputs);
     let occupied = KeyRange::union(tables(beneath).map(|table| table.span().clone()).collect());
@@ -100,7 +153,7 @@ fn split_keys(inputs: &Stack<'_>, beneath: &[Arc<Run>]) -> Result<Vec<Bytes>> {
         let mut bytes = 0;
         while let Some((key, entry, _)) = merger.current().filter(|(key, ..)| *key < &end[..]) {
             bytes += key.len() + entry.encoded_len();
-            if bytes >= OWN_TABLE_BYTES {
+            if bytes >= least_bytes {
                 split_keys.extend([start.clone(), end.clone()]);
                 break;
             }

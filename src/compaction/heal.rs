@@ -6,15 +6,15 @@
 
 use std::sync::Arc;
 
-use super::Output;
-use super::job::{Action, Job, Site};
-use super::pick::{Policy, move_down};
+use super::job::{Action, Job, Site, Written};
+use super::pick::move_down;
+use super::{Output, Policy};
 use crate::error::Result;
 use crate::format::number::Level;
 use crate::key::hash::{KeyDigest, KeyHash};
 use crate::key::order::{Direction, KeyRange, head};
 use crate::read::{Merger, Stack};
-use crate::table::{Draft, Finding, Table, salvage};
+use crate::table::{Finding, Table, salvage};
 use crate::uid::Uid64;
 use crate::version::{Run, beneath, overlapping};
 
@@ -34,7 +34,7 @@ pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Option<Job> {
     let job = (site.runs.iter().enumerate().find_map(job_in))
         .or_else(|| lift(site.runs))
         .or_else(|| replace_lost_value(site))?;
-    Some(Job { urgency: 1.0, ..job })
+    Some(job.with_urgency(1.0))
 }
 
 /// Whether no read can rest on what `table` has lost.
@@ -67,18 +67,17 @@ fn is_superseded(table: &Table, newer: Stack<'_>) -> Result<bool> {
     Ok(lost_keys.is_among(&candidates))
 }
 
-/// Writes what is intact in a table whose losses are superseded, less what has expired. Also
-/// returns the last key that the retention has deleted.
+/// Writes what is intact in a table whose losses are superseded, less what has expired.
 pub(super) fn mend(
     site: Site<'_>,
     table: &Arc<Table>,
     older: &[Arc<Run>],
-) -> Result<(Vec<Draft>, Option<Uid64>)> {
+    output: Output,
+) -> Result<Written> {
     let Policy { horizon, floor, .. } = site.policy;
     let survey = table.survey();
     let ranges = table.meta().map_or(Vec::new(), |meta| meta.ranges.to_vec());
     let has_its_ranges = ranges.len() as u64 == table.summary.range_tombstones;
-    let output = Output::new(site.store, site.space, table.summary.seq, None);
     let mut output = output.over(older, ranges.into_iter(), Vec::new());
     let mut cause = None;
     let mut expired = None;

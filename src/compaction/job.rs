@@ -1,31 +1,39 @@
-//! One step of compaction: some tables of one keyspace in, and an edit out.
+//! One compaction: some tables of one keyspace in, and an edit out.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::pick::{Policy, sparse_blobs};
+use super::pick::{is_stale, sparse_blobs};
 use super::rewrite::Rewrite;
-use super::{Output, heal};
+use super::{Effort, Output, Policy, heal};
 use crate::error::{Error, Result};
-use crate::format::number::{FileNumber, Level};
+use crate::format::number::{FileNumber, Generation, Level};
 use crate::key::order::{Direction, KeyRange, head};
 use crate::read::{Merger, Stack};
+use crate::table::pack::{PackWriter, Survivors};
 use crate::table::{Draft, Store, Table};
 use crate::uid::Uid64;
 use crate::version::catalog::Space;
-use crate::version::{Run, Target, Tree, TreeEdit, beneath, tables};
+use crate::version::{Run, Target, Tree, TreeEdit, Version, beneath, tables};
 
-/// One keyspace, as it was when its job was chosen.
+/// One keyspace, as it is for the choice of a job or for one of its slices.
 #[derive(Clone, Copy)]
 pub(crate) struct Site<'a> {
     pub store: &'a Arc<Store>,
+    pub version: &'a Version,
     pub space: &'a Space,
     pub runs: &'a [Arc<Run>],
+    /// Changes whenever the runs do.
+    pub generation: Generation,
     pub policy: Policy,
 }
 
 impl<'a> Site<'a> {
+    pub fn has_quarantine(&self) -> bool {
+        !beneath(self.runs, Level::BOTTOM).is_empty()
+    }
+
     /// The runs down to the bottom level.
     pub(super) fn above_quarantine(&self) -> &'a [Arc<Run>] {
         &self.runs[..self.runs.partition_point(|run| run.level <= Level::BOTTOM)]
@@ -39,6 +47,20 @@ pub(crate) struct Job {
     pub(super) action: Action,
     /// 1 and above for a level that is over its size.
     pub urgency: f64,
+    /// `None` for a whole job.
+    slice: Option<Slice>,
+}
+
+/// The keys of a merge that go with some of the tables that it merges into.
+///
+/// Only the last slice removes the newer inputs. Until then they lie over the merged copies of their
+/// own entries, so every read finds what it did before.
+#[derive(Clone)]
+struct Slice {
+    keys: KeyRange,
+    /// An estimate of what it writes.
+    bytes: u64,
+    is_last: bool,
 }
 
 #[derive(Clone)]
@@ -69,9 +91,12 @@ pub(super) struct Changes {
     pub relocate: Vec<FileNumber>,
 }
 
+/// New tables, and the last key that a retention has deleted.
+pub(super) type Written = (Vec<Draft>, Option<Uid64>);
+
 impl Job {
     pub(super) fn new(inputs: Vec<Arc<Run>>, action: Action) -> Self {
-        Self { inputs, action, urgency: 0.0 }
+        Self { inputs, action, urgency: 0.0, slice: None }
     }
 
     /// A job for one table of `run`.
@@ -79,12 +104,21 @@ impl Job {
         Self::new(Vec::from_iter(run.part(std::slice::from_ref(table))), action)
     }
 
+    pub(super) fn with_urgency(self, urgency: f64) -> Self {
+        Self { urgency, ..self }
+    }
+
     pub fn span(&self) -> KeyRange {
         span_of(&self.inputs)
     }
 
     pub fn input_bytes(&self) -> u64 {
-        tables(&self.inputs).map(|table| table.file.len).sum()
+        bytes_of(tables(&self.inputs))
+    }
+
+    /// An estimate.
+    pub fn output_bytes(&self) -> u64 {
+        self.slice.as_ref().map_or_else(|| self.input_bytes(), |slice| slice.bytes)
     }
 
     pub fn only_splits(&self) -> bool {
@@ -96,35 +130,62 @@ impl Job {
         !matches!(self.action, Action::Mend) && tables(&self.inputs).any(|table| table.is_damaged())
     }
 
+    /// Cuts a merge at the tables that it merges into, with about `len` bytes of those in each slice.
+    /// The slices can run side by side, and must take effect in their order.
+    pub fn slices(self, len: u64) -> Vec<Self> {
+        let Some((newer, target)) = self.newer_and_target() else { return vec![self] };
+        let groups = groups_of(&target.tables, len);
+        if groups.len() < 2 {
+            return vec![self];
+        }
+        let growth = self.input_bytes() as f64 / bytes_of(&target.tables).max(1) as f64;
+        let mut rest = KeyRange::all();
+        let mut slices = Vec::new();
+        for (at, group) in groups.iter().enumerate() {
+            let next = groups.get(at + 1).map(|next| &next[0].span().start);
+            let end = next.unwrap_or(&rest.end).clone();
+            let keys = KeyRange { start: std::mem::replace(&mut rest.start, end.clone()), end };
+            let bytes = (growth * bytes_of(*group) as f64) as u64;
+            let inputs = newer.iter().cloned().chain(target.part(group)).collect();
+            let slice = Some(Slice { keys, bytes, is_last: next.is_none() });
+            slices.push(Self { slice, ..Self::new(inputs, self.action.clone()) });
+        }
+        slices
+    }
+
+    /// For a merge into tables: the inputs that move down, and those tables.
+    fn newer_and_target(&self) -> Option<(&[Arc<Run>], &Arc<Run>)> {
+        let (target, newer) = self.inputs.split_last()?;
+        let is_target = matches!(self.action, Action::Merge(level) if level == target.level);
+        (is_target && !newer.is_empty()).then_some((newer, target))
+    }
+
     /// `carry_on` is asked now and then, and its error ends the work.
     pub fn run(
-        mut self,
+        &self,
         site: Site<'_>,
+        pack: &PackWriter,
         carry_on: impl Fn() -> Result<()>,
     ) -> Result<Vec<TreeEdit>> {
-        let first = self.inputs[0].tables[0].clone();
-        let older_than_first = &site.runs[Tree::position(site.runs, &first) + 1..];
-        let mut target = Target::InPlace;
-        let (outputs, expired) = match self.action.clone() {
-            Action::Quarantine => return Ok(vec![TreeEdit::Quarantine(first)]),
+        let (job, split_keys) = self.without_untouched(site)?;
+        let first = &job.inputs[0].tables[0];
+        let older_than_first = || &site.runs[Tree::position(site.runs, first) + 1..];
+        let (mut outputs, expired) = match job.action.clone() {
+            Action::Quarantine => return Ok(vec![TreeEdit::Quarantine(first.clone())]),
             Action::Drop => (Vec::new(), None),
-            Action::Expire => (Vec::new(), Some(Uid64::from(head(&self.span().end)))),
-            Action::Mend => heal::mend(site, &first, older_than_first)?,
-            Action::Rewrite(changes) => self.rewrite(site, older_than_first, changes, carry_on)?,
-            Action::Merge(level) => {
-                target = Target::Level(level);
-                let split_keys = self.spare_untouched(site, level)?;
-                let changes = Changes { split_keys, ..Changes::default() };
-                self.rewrite(site, beneath(site.runs, level), changes, carry_on)?
-            }
+            Action::Expire => (Vec::new(), Some(Uid64::from(head(&job.span().end)))),
+            Action::Mend => heal::mend(site, first, older_than_first(), job.output(site, None))?,
+            Action::Rewrite(changes) => job.rewrite(site, older_than_first(), changes, carry_on)?,
+            Action::Merge(level) => job.merge(site, level, split_keys, carry_on)?,
         };
-        if !self.has_room_for(&outputs, target, site.runs) {
-            let what =
-                format!("a table of keyspace {:?} has keys out of order", site.space.info.name);
+        let inputs = Vec::from_iter(job.replaced().cloned());
+        let target = job.target();
+        let name = &site.space.info.name;
+        if !job.has_room_for(&outputs, site.runs) {
+            let what = format!("a table of keyspace {name:?} has keys out of order");
             return Err(Error::corrupt(&site.store.folder.dir, 0, what));
         }
-        let inputs = Vec::from_iter(tables(&self.inputs).cloned());
-        let name = &site.space.info.name;
+        pack.take(site.space.id, job.level(), &mut outputs)?;
         log::debug!(
             "compacted {} tables of {name:?} into {}: {target:?}",
             inputs.len(),
@@ -134,17 +195,76 @@ impl Job {
         Ok([replace].into_iter().chain(expired.map(TreeEdit::Expire)).collect())
     }
 
+    pub(super) fn target(&self) -> Target {
+        if let Action::Merge(level) = self.action { Target::Level(level) } else { Target::InPlace }
+    }
+
+    /// Of the new tables.
+    pub(super) fn level(&self) -> Level {
+        if let Action::Merge(level) = self.action { level } else { self.inputs[0].level }
+    }
+
+    /// The inputs that its edit removes.
+    pub(super) fn replaced(&self) -> impl Iterator<Item = &Arc<Table>> {
+        let keeps_newer = self.slice.as_ref().is_some_and(|slice| !slice.is_last);
+        let is_replaced = move |run: &&Arc<Run>| !keeps_newer || run.level == self.level();
+        self.inputs.iter().filter(is_replaced).flat_map(|run| &run.tables)
+    }
+
+    /// The length at which its tables are full: even, so that a merge leaves no scrap at the end.
+    pub(super) fn table_len(&self, policy: &Policy) -> u64 {
+        let full = policy.table_len_at(self.level());
+        match self.output_bytes().div_ceil(full) {
+            ..=1 => full,
+            count => (self.output_bytes() / count * 9 / 8).min(full),
+        }
+    }
+
+    fn merge(
+        &self,
+        site: Site<'_>,
+        level: Level,
+        split_keys: Vec<Bytes>,
+        carry_on: impl Fn() -> Result<()>,
+    ) -> Result<Written> {
+        // Where the file system has no hard links, the tables are written again.
+        if split_keys.is_empty()
+            && self.only_moves(site)
+            && let Ok(links) = tables(&self.inputs).map(|table| Draft::linked_to(table)).collect()
+        {
+            return Ok((links, None));
+        }
+        let changes = Changes { split_keys, ..Changes::default() };
+        self.rewrite(site, beneath(site.runs, level), changes, carry_on)
+    }
+
+    /// Whether it takes tables down to where they overlap nothing, and they hold nothing to purge.
+    pub(super) fn only_moves(&self, site: Site<'_>) -> bool {
+        let [run] = &self.inputs[..] else { return false };
+        let sparse = sparse_blobs(site.runs, 0);
+        let can_move = |table: &Arc<Table>| {
+            table.pack().is_none()
+                && table.summary.deleted_bytes == 0
+                && table.summary.census.is_some_and(|census| !census.has_unmerged)
+                && !table.is_damaged()
+                && !is_stale(table, &site.policy, &sparse)
+        };
+        self.slice.is_none()
+            && site.policy.effort != Effort::Sweep
+            && run.level < self.level()
+            && run.tables.iter().all(can_move)
+    }
+
     fn rewrite(
         &self,
         site: Site<'_>,
         beneath: &[Arc<Run>],
         changes: Changes,
         carry_on: impl Fn() -> Result<()>,
-    ) -> Result<(Vec<Draft>, Option<Uid64>)> {
+    ) -> Result<Written> {
         let mut relocate = sparse_blobs(site.runs, site.policy.table_len / 128);
         relocate.extend(changes.relocate);
         relocate.sort_unstable();
-        let seq = tables(&self.inputs).map(|table| table.summary.seq).max().unwrap_or_default();
         let model = tables(&self.inputs).max_by_key(|table| table.file.len);
         let first = &self.inputs[0].tables[0];
         let above = if changes.drops_replaced { Tree::position(site.runs, first) } else { 0 };
@@ -152,7 +272,7 @@ impl Job {
         let newer = Vec::from_iter(site.runs[..above].iter().filter_map(over_first));
         let rewrite = Rewrite {
             inputs: Stack::of_runs(site.space, &self.inputs),
-            part: KeyRange::all(),
+            part: self.slice.as_ref().map_or_else(KeyRange::all, |slice| slice.keys.clone()),
             beneath,
             split_keys: changes.split_keys,
             horizon: site.policy.horizon,
@@ -161,32 +281,47 @@ impl Job {
             newer: &newer,
             relocate: &relocate,
         };
-        rewrite.run(Output::new(site.store, site.space, seq, model), carry_on)
+        rewrite.run(self.output(site, model), carry_on)
+    }
+
+    fn output(&self, site: Site<'_>, model: Option<&Arc<Table>>) -> Output {
+        let seq = tables(&self.inputs).map(|table| table.summary.seq).max().unwrap_or_default();
+        let is_replaced = |table: &Arc<Table>| self.replaced().any(|it| Arc::ptr_eq(it, table));
+        let packed =
+            tables(site.runs).filter(|table| table.pack().is_some() && !is_replaced(table));
+        let survivors = Survivors {
+            last_pack: site.version.last_pack(),
+            tables: packed.map(|table| table.id.number).collect(),
+        };
+        Output::new(site.store, site.space, seq, model)
+            .packing(site.policy.may_pack)
+            .of_compaction(self.table_len(&site.policy), survivors)
     }
 
     /// Whether new tables can join their run, as they always can if the inputs were sound.
-    fn has_room_for(&self, drafts: &[Draft], target: Target, runs: &[Arc<Run>]) -> bool {
-        let joined = match target {
+    fn has_room_for(&self, drafts: &[Draft], runs: &[Arc<Run>]) -> bool {
+        let joined = match self.target() {
             Target::Level(level) => runs.iter().find(|run| run.level == level),
             Target::InPlace => Some(&runs[Tree::position(runs, &self.inputs[0].tables[0])]),
         };
         let is_input = |table: &Arc<Table>| tables(&self.inputs).any(|it| Arc::ptr_eq(it, table));
         let is_free = |span| joined.is_none_or(|run| run.overlapping(span).iter().all(is_input));
+        let is_own = |span| self.slice.as_ref().is_none_or(|slice| slice.keys.covers(span));
         let mut spans = drafts.iter().map(|draft| &draft.summary.span);
         spans.clone().is_sorted_by(|a, b| a.end <= b.start)
-            && spans.all(|span| !span.is_empty() && is_free(span))
+            && spans.all(|span| !span.is_empty() && is_free(span) && is_own(span))
     }
 
-    /// Takes out the sizeable tables of `level` that the newer inputs pass over without touching.
-    /// Returns their starts, at which the new tables must be cut.
-    fn spare_untouched(&mut self, site: Site<'_>, level: Level) -> Result<Vec<Bytes>> {
-        let has_newer = self.inputs.len() > 1;
-        let Some(target) = self.inputs.pop_if(|run| has_newer && run.level == level) else {
-            return Ok(Vec::new());
-        };
-        let newer = Stack::of_runs(site.space, &self.inputs);
-        let mut merger = Merger::new(&newer);
-        let ranges = newer.deleted_ranges()?;
+    /// Takes out the sizeable tables that a merge's newer inputs pass over without touching. Also
+    /// returns their starts, at which the new tables must be cut.
+    fn without_untouched(&self, site: Site<'_>) -> Result<(Self, Vec<Bytes>)> {
+        let is_small = |table: &Arc<Table>| table.file.len < site.policy.table_len / 32;
+        let parts =
+            self.newer_and_target().filter(|(_, target)| !target.tables.iter().all(is_small));
+        let Some((newer, target)) = parts else { return Ok((self.clone(), Vec::new())) };
+        let stack = Stack::of_runs(site.space, newer);
+        let mut merger = Merger::new(&stack);
+        let ranges = stack.deleted_ranges()?;
         let mut touched = Vec::new();
         let mut split_keys = Vec::new();
         for table in &target.tables {
@@ -195,19 +330,42 @@ impl Job {
             let next_range = ranges.get(ranges.partition_point(|range| range.end <= span.start));
             let next =
                 merger.key().into_iter().chain(next_range.map(|range| &range.start[..])).min();
-            let is_small = table.file.len < site.policy.table_len / 32;
-            if is_small || next.is_some_and(|key| key < &span.end[..]) {
+            if is_small(table) || next.is_some_and(|key| key < &span.end[..]) {
                 touched.push(table.clone());
             } else {
                 split_keys.push(span.start.clone());
             }
         }
-        drop(merger);
-        self.inputs.extend(target.part(&touched));
-        Ok(split_keys)
+        let inputs = newer.iter().cloned().chain(target.part(&touched)).collect();
+        Ok((Self { inputs, ..self.clone() }, split_keys))
     }
 }
 
 pub(super) fn span_of(runs: &[Arc<Run>]) -> KeyRange {
     KeyRange::hull(tables(runs).map(|table| table.span())).expect("a job has inputs")
+}
+
+pub(super) fn bytes_of<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> u64 {
+    tables.into_iter().map(|table| table.file.len).sum()
+}
+
+/// The first tables, up to the one with which they reach `len` bytes.
+pub(super) fn up_to(tables: &[Arc<Table>], len: u64) -> &[Arc<Table>] {
+    let mut bytes = 0;
+    let last = tables.iter().position(|table| {
+        bytes += table.file.len;
+        bytes >= len
+    });
+    last.map_or(tables, |last| &tables[..=last])
+}
+
+/// Neighbours that have at least half of `len` bytes together, but for the last group.
+fn groups_of(mut tables: &[Arc<Table>], len: u64) -> Vec<&[Arc<Table>]> {
+    let mut groups = Vec::new();
+    while !tables.is_empty() {
+        let (group, rest) = tables.split_at(up_to(tables, len / 2).len());
+        groups.push(group);
+        tables = rest;
+    }
+    groups
 }

@@ -8,12 +8,15 @@ pub(crate) mod heal;
 mod job;
 mod output;
 mod pick;
+mod policy;
 pub(crate) mod reclaim;
+pub(crate) mod repack;
 mod rewrite;
 mod sweep;
 
 pub(crate) use flush::{newest_table, write_memtables};
 pub(crate) use job::{Job, Site};
 pub(crate) use output::Output;
-pub(crate) use pick::{Effort, Policy, next_expiry, pick};
+pub(crate) use pick::{next_expiry, pick};
+pub(crate) use policy::{Effort, Policy};
 pub(crate) use sweep::Sweep;

@@ -5,29 +5,29 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::env::memory::Item;
 use crate::error::Result;
 use crate::format::entry::Entry;
-use crate::format::number::{KeyspaceId, Seq};
+use crate::format::number::Seq;
 use crate::key::order::{KeyRange, compare};
-use crate::table::{Draft, Sample, Store, Symbols, Table, TableBuilder};
-use crate::version::catalog::{KeyspaceInfo, Space};
+use crate::table::pack::Survivors;
+use crate::table::{Blueprint, Draft, Sample, Store, Table, TableBuilder};
+use crate::version::catalog::Space;
 use crate::version::{Run, overlapping, tables};
 
 pub(crate) struct Output {
     store: Arc<Store>,
-    space: (KeyspaceId, KeyspaceInfo),
-    seq: Seq,
+    blueprint: Blueprint,
     /// The runs that the new tables will lie on.
     beneath: Vec<Arc<Run>>,
     ranges: VecDeque<KeyRange>,
     /// Ascending keys that no table may straddle.
     split_keys: VecDeque<Bytes>,
-    symbols: Option<Arc<Symbols>>,
-    sample: Sample,
     builder: Option<TableBuilder>,
     deleted_bytes: u64,
     /// Range tombstones stay on the heap, however little they delete. Counting each as this much
-    /// has compaction carry them out before there is one for each kibibyte of the memory limit.
+    /// has compaction carry them out before there is one for each kibibyte of the memory limit,
+    /// over all keyspaces.
     least_range_bytes: u64,
     drafts: Vec<Draft>,
 }
@@ -35,15 +35,22 @@ pub(crate) struct Output {
 impl Output {
     /// Values are compressed like those of `model`, for as long as that works well.
     pub fn new(store: &Arc<Store>, space: &Space, seq: Seq, model: Option<&Arc<Table>>) -> Self {
+        let blueprint = Blueprint {
+            space: space.id,
+            info: space.info.clone(),
+            seq,
+            survivors: Survivors::default(),
+            table_len: store.sizes.table,
+            packed_len: 0,
+            symbols: model.and_then(|table| table.meta().ok()?.symbols.clone()),
+            sample: Sample::default(),
+        };
         Self {
             store: store.clone(),
-            space: (space.id, space.info.clone()),
-            seq,
+            blueprint,
             beneath: Vec::new(),
             ranges: VecDeque::new(),
             split_keys: VecDeque::new(),
-            symbols: model.and_then(|table| table.meta().ok()?.symbols.clone()),
-            sample: Sample::default(),
             builder: None,
             deleted_bytes: 0,
             least_range_bytes: 1,
@@ -52,8 +59,21 @@ impl Output {
     }
 
     /// Shows values from all over the input, to choose their compression by.
-    pub(super) fn with_sample<'v>(self, values: impl Iterator<Item = &'v [u8]>) -> Self {
-        Self { sample: Sample::new(values, self.store.sizes.staging), ..self }
+    pub(super) fn with_sample<'v>(mut self, values: impl Iterator<Item = &'v [u8]>) -> Self {
+        self.blueprint.sample = Sample::new(values, self.store.sizes.staging);
+        self
+    }
+
+    /// Says whether small tables are left for a pack to take.
+    pub(super) fn packing(mut self, may_pack: bool) -> Self {
+        self.blueprint.packed_len = if may_pack { self.store.sizes.packed_table() } else { 0 };
+        self
+    }
+
+    pub(super) fn of_compaction(mut self, table_len: u64, survivors: Survivors) -> Self {
+        self.blueprint.table_len = table_len;
+        self.blueprint.survivors = survivors;
+        self
     }
 
     /// Says what lies beneath. Of `ranges`, only the parts that delete something there are kept.
@@ -67,9 +87,8 @@ impl Output {
             let occupied = KeyRange::hull(overlapping(beneath, &range).map(|table| table.span()))?;
             Some(range.intersection(&occupied))
         };
-        let ranges = ranges.filter_map(needed).collect();
-        let weight: u64 = tables(beneath).map(|table| table.weight()).sum();
-        let least_range_bytes = 1 + weight / (self.store.sizes.memory_limit as u64 >> 10);
+        let ranges: VecDeque<_> = ranges.filter_map(needed).collect();
+        let least_range_bytes = if ranges.is_empty() { 1 } else { self.least_range_bytes(beneath) };
         Self {
             beneath: beneath.to_vec(),
             ranges,
@@ -77,6 +96,12 @@ impl Output {
             least_range_bytes,
             ..self
         }
+    }
+
+    fn least_range_bytes(&self, beneath: &[Arc<Run>]) -> u64 {
+        let own: u64 = tables(beneath).map(|table| table.weight()).sum();
+        let all = self.store.memory.total(Item::TableFiles);
+        1 + own.max(all) / (self.store.sizes.memory_limit as u64 >> 10)
     }
 
     /// Adds a tombstone, unless nothing older can lie beneath it.
@@ -99,20 +124,12 @@ impl Output {
         if self.builder.as_ref().is_some_and(TableBuilder::is_full) {
             self.cut(&Bytes::copy_from_slice(key))?;
         }
-        self.builder()
+        Ok(self.builder())
     }
 
     #[inline]
-    fn builder(&mut self) -> Result<&mut TableBuilder> {
-        Ok(match &mut self.builder {
-            Some(builder) => builder,
-            none => none.insert(TableBuilder::new(
-                &self.store,
-                &self.space.1,
-                self.symbols.clone(),
-                self.sample.clone(),
-            )?),
-        })
+    fn builder(&mut self) -> &mut TableBuilder {
+        self.builder.get_or_insert_with(|| TableBuilder::new(&self.store, self.blueprint.clone()))
     }
 
     /// Ends the current table just before `at`.
@@ -126,14 +143,18 @@ impl Output {
             let hidden = overlapping(&self.beneath, &range).map(|table| table.weight_in(&range));
             self.deleted_bytes += hidden.sum::<u64>().max(self.least_range_bytes);
             ranges.push(range);
-            self.builder()?;
+            self.builder();
         }
         if let Some(builder) = self.builder.take() {
-            let space = (self.space.0, &self.space.1);
-            let deleted_bytes = std::mem::take(&mut self.deleted_bytes);
-            let (draft, symbols) = builder.finish(space, self.seq, &ranges, deleted_bytes)?;
+            let (draft, symbols) =
+                builder.finish(&ranges, std::mem::take(&mut self.deleted_bytes))?;
+            self.blueprint.symbols = symbols;
             self.drafts.push(draft);
-            self.symbols = symbols;
+            // Tables wait for their pack on the heap, so only a few may.
+            let waiting: usize = self.drafts.iter().map(Draft::unwritten_len).sum();
+            if waiting >= self.store.sizes.write_buffer / 2 {
+                self.blueprint.packed_len = 0;
+            }
         }
         Ok(())
     }

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::job::{Action, Changes, Job, Site, span_of};
+use super::job::{Action, Changes, Job, Site, bytes_of, span_of, up_to};
+use super::{Effort, Policy};
 use crate::env::clock::Timestamp;
 use crate::env::fs::DataFile;
 use crate::format::number::{FileNumber, Level};
@@ -17,39 +18,8 @@ use crate::version::{Run, beneath, overlapping, tables, top_runs};
 /// Under load, a byte moving down may cost the rewriting of this many; at rest, of the second.
 const BUSY_RATIO: u64 = 4;
 const IDLE_RATIO: u64 = 12;
-/// The most that one job at rest takes on, in full-sized tables, before it stops going deeper.
-const IDLE_JOB_TABLES: u64 = 32;
 /// The most small tables that are joined at once.
 const MAX_NEIGHBOURS: usize = 64;
-
-/// How much work is worth doing.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Effort {
-    /// The disk is full: only what frees space and needs little.
-    Reclaim,
-    /// As `Busy`, for a writer that waits: even a keyspace that has just failed is tried.
-    Urgent,
-    /// Keep the levels in shape, and free what is plainly garbage.
-    Busy,
-    /// Nothing is being written, so also cut the number of runs that reads must visit.
-    Idle,
-    /// A user has asked for it: any price, in steps of a bounded size.
-    Sweep,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Policy {
-    pub effort: Effort,
-    /// How many runs in the top level call for a compaction.
-    pub top_runs: usize,
-    pub table_len: u64,
-    /// About the most that one job of a sweep rewrites of the level that it merges into.
-    pub step_len: u64,
-    /// Values that expired by this time are deleted.
-    pub horizon: Timestamp,
-    /// The first key that retention keeps.
-    pub floor: Option<[u8; 8]>,
-}
 
 pub(crate) fn pick(site: Site<'_>) -> Option<Job> {
     let tree = Picker { runs: site.above_quarantine(), all_runs: site.runs, policy: &site.policy };
@@ -91,6 +61,12 @@ pub(super) fn sparse_blobs(runs: &[Arc<Run>], or_small: u64) -> Vec<FileNumber> 
     blobs.into_keys().collect()
 }
 
+/// Whether a good part of it has expired, or it holds on to one of the `sparse` blob files.
+pub(super) fn is_stale(table: &Table, policy: &Policy, sparse: &[FileNumber]) -> bool {
+    let summary = &table.summary;
+    summary.stale_at.is_some_and(|time| time <= policy.horizon) || summary.uses_any(sparse)
+}
+
 fn weight<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> u64 {
     tables.into_iter().map(|table| table.weight() + table.summary.deleted_bytes).sum()
 }
@@ -119,7 +95,7 @@ impl Picker<'_> {
             let older = &self.all_runs[at + 1..];
             let is_bare = |table: &&Arc<Table>| overlapping(older, table.span()).next().is_none();
             let gone = run.tables.iter().take_while(is_past).filter(is_bare).cloned().collect();
-            Some(Job { urgency: 1.0, ..Job::new(vec![Run::new(run.level, gone)?], Action::Expire) })
+            Some(Job::new(vec![Run::new(run.level, gone)?], Action::Expire).with_urgency(1.0))
         })
     }
 
@@ -140,7 +116,7 @@ impl Picker<'_> {
             None => empty_top(self.runs, self.policy),
             Some(pair) => merge_into(cheapest_to_move(&pair[0], &pair[1])?, Some(&pair[1])),
         };
-        Some(Job { urgency, ..job? })
+        Some(job?.with_urgency(urgency))
     }
 
     /// Whatever can move down at a fair price.
@@ -169,8 +145,7 @@ impl Picker<'_> {
             let summary = &table.summary;
             let hidden = || overlapping(older, table.span()).map(|table| table.weight()).sum();
             let deletes = summary.deleted_bytes > 0 && 2 * summary.deleted_bytes >= hidden();
-            let is_stale = summary.stale_at.is_some_and(|time| time <= self.policy.horizon)
-                || summary.uses_any(&sparse);
+            let is_stale = is_stale(table, self.policy, &sparse);
             if deletes && run.level < Level::BOTTOM || is_stale && run.level == Level::TOP {
                 return move_down(self.runs, table, self.policy);
             }
@@ -182,11 +157,17 @@ impl Picker<'_> {
 
     /// Adjacent small tables of like size, so that the number of files stays in proportion.
     fn small_neighbours(&self) -> Option<Job> {
-        let Policy { table_len, top_runs, .. } = *self.policy;
-        let small = (weight(tables(self.runs)) / 1024).clamp(table_len / 32, table_len / 2);
+        let Policy { table_len, top_runs, step_len, .. } = *self.policy;
+        let total = weight(tables(self.runs));
+        let small = (total / 1024).clamp(table_len / 32, table_len / 4).max(total / 4096);
+        // A large keyspace joins the tables of whole flushes, and enough of them to do so only once.
+        let enough = if small > table_len / 4 { 12 } else { top_runs.min(6) };
         beneath(self.runs, Level::TOP).iter().find_map(|run| {
-            let mut groups = run.tables.split(|table| table.weight() >= small).map(of_like_size);
-            let group = groups.find(|group| group.len() >= top_runs.min(6))?;
+            let small = small.min(self.policy.table_len_at(run.level) / 2);
+            let stays = |table: &Arc<Table>| table.weight() >= small || table.summary.is_full();
+            let groups = run.tables.split(stays).filter(|group| group.len() >= enough);
+            let group = groups.map(of_like_size).find(|group| group.len() >= enough)?;
+            let group = &group[..up_to(group, step_len).len().max(enough)];
             Some(Job::new(vec![run.part(group)?], Action::Rewrite(Changes::default())))
         })
     }
@@ -212,7 +193,7 @@ fn cheapest_to_move<'a>(upper: &'a Run, lower: &Run) -> Option<&'a Arc<Table>> {
 
 fn is_affordable(policy: &Policy, moving: u64, rewritten: &[Arc<Table>]) -> bool {
     // Large values are not rewritten, and those that are replaced are only freed by a merge.
-    let table_bytes = || rewritten.iter().map(|table| table.file.len).sum::<u64>();
+    let table_bytes = || bytes_of(rewritten);
     let trifle = policy.table_len / 64;
     match policy.effort {
         Effort::Sweep => table_bytes() <= policy.step_len,
@@ -223,7 +204,7 @@ fn is_affordable(policy: &Policy, moving: u64, rewritten: &[Arc<Table>]) -> bool
 
 /// The job that takes a table out of its level, which is above the bottom.
 pub(super) fn move_down(runs: &[Arc<Run>], table: &Arc<Table>, policy: &Policy) -> Option<Job> {
-    match table.id().1 {
+    match table.id.level {
         Level::TOP => empty_top(runs, policy),
         _ => push_down(runs, table),
     }
@@ -231,7 +212,7 @@ pub(super) fn move_down(runs: &[Arc<Run>], table: &Arc<Table>, policy: &Policy) 
 
 /// The first run beneath a table's own that overlaps it. The table is not in the top level.
 pub(super) fn next_overlapped<'a>(runs: &'a [Arc<Run>], table: &Table) -> Option<&'a Arc<Run>> {
-    beneath(runs, table.id().1).iter().find(|run| !run.overlapping(table.span()).is_empty())
+    beneath(runs, table.id.level).iter().find(|run| !run.overlapping(table.span()).is_empty())
 }
 
 /// Merges a table into the first level that it overlaps, or else into the bottom.
@@ -240,36 +221,43 @@ pub(super) fn push_down(runs: &[Arc<Run>], table: &Arc<Table>) -> Option<Job> {
 }
 
 fn merge_into(table: &Arc<Table>, target: Option<&Arc<Run>>) -> Option<Job> {
-    let moving = Run::new(table.id().1, vec![table.clone()])?;
+    let moving = Run::new(table.id.level, vec![table.clone()])?;
     let overlapped = target.and_then(|run| run.part(run.overlapping(table.span())));
     let level = target.map_or(Level::BOTTOM, |run| run.level);
     Some(Job::new([moving].into_iter().chain(overlapped).collect(), Action::Merge(level)))
 }
 
-/// Merges the top level's runs into the first level that they overlap or, if that is too large
-/// for them, into the level above it. Unless the database is busy, they go on down while that is cheap.
+/// Merges the oldest of the top level into the first level that it overlaps or, if that is too large
+/// for it, into the level above. Unless the database is busy, it goes on down while that is cheap.
 pub(super) fn empty_top(runs: &[Arc<Run>], policy: &Policy) -> Option<Job> {
-    let mut inputs = top_runs(runs).to_vec();
-    inputs.first()?;
+    let mut inputs = oldest_of(top_runs(runs), policy.max_moving)?;
     let is_busy = matches!(policy.effort, Effort::Urgent | Effort::Busy);
     let mut reached = None;
     for run in beneath(runs, Level::TOP) {
         let overlapped = run.overlapping(&span_of(&inputs));
         let Some(part) = run.part(overlapped) else { continue };
-        let moving = weight(tables(&inputs));
-        let fits = is_affordable(policy, moving, overlapped);
-        let is_too_long = moving + weight(overlapped) > IDLE_JOB_TABLES * policy.table_len;
+        let fits = is_affordable(policy, weight(tables(&inputs)), overlapped);
+        let may_go_on = !is_busy && fits && bytes_of(tables(&inputs)) <= policy.max_moving;
         let above = Level(run.level.0 - 1);
-        match reached {
-            Some(level) if is_busy || !fits || is_too_long => {
-                return Some(Job::new(inputs, Action::Merge(level)));
-            }
-            None if !fits && above > Level::TOP => {
-                return Some(Job::new(inputs, Action::Merge(above)));
-            }
-            _ => reached = Some(run.level),
+        let stop_at = match reached {
+            Some(level) => (!may_go_on).then_some(level),
+            None => (!fits && above > Level::TOP).then_some(above),
+        };
+        if let Some(level) = stop_at {
+            return Some(Job::new(inputs, Action::Merge(level)));
         }
+        reached = Some(run.level);
         inputs.push(part);
     }
     Some(Job::new(inputs, Action::Merge(Level::BOTTOM)))
+}
+
+/// The oldest runs that have `max_bytes` at most, or else the first tables of the very oldest.
+fn oldest_of(runs: &[Arc<Run>], max_bytes: u64) -> Option<Vec<Arc<Run>>> {
+    let oldest = runs.last()?;
+    let mut suffixes = (0..runs.len()).map(|first| &runs[first..]);
+    match suffixes.find(|suffix| bytes_of(tables(suffix)) <= max_bytes) {
+        Some(suffix) => Some(suffix.to_vec()),
+        None => Some(vec![oldest.part(up_to(&oldest.tables, max_bytes))?]),
+    }
 }

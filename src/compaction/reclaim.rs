@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::job::{Action, Changes, Job, Site};
-use super::pick::sparse_blobs;
+use super::pick::{is_stale, sparse_blobs};
 use crate::error::Result;
 use crate::key::order::{Direction, KeyRange};
 use crate::read::{Merger, Stack};
@@ -20,7 +20,7 @@ const CANDIDATES: usize = 16;
 /// How many of a table's keys are looked up in the newer tables, at most.
 const SAMPLES: usize = 64;
 
-/// Starts where that costs least. `has_news` says that the keyspace has gained a table since a
+/// Starts where that costs least. `has_news` says that the keyspace has changed since a
 /// search last found nothing.
 pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Result<Option<Job>> {
     let sparse = sparse_blobs(site.runs, 0);
@@ -38,9 +38,8 @@ pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Result<Option<Job>> {
             if candidates.len() == CANDIDATES {
                 break;
             }
-            let is_stale = table.summary.stale_at.is_some_and(|time| time <= site.policy.horizon)
-                || table.summary.uses_any(&sparse);
-            let expired = if is_stale { table.weight() / 4 } else { 0 };
+            let expired =
+                if is_stale(table, &site.policy, &sparse) { table.weight() / 4 } else { 0 };
             let drops_replaced = overlapping(newer.runs, table.span()).all(|it| !it.is_damaged());
             let replaced = match has_news && drops_replaced {
                 true => weight_replaced(table, &newer).unwrap_or(0),

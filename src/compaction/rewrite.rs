@@ -6,13 +6,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Output;
+use super::job::Written;
 use crate::env::clock::Timestamp;
 use crate::error::{ErrorKind, Result};
 use crate::format::entry::{Entry, Kind};
 use crate::format::number::FileNumber;
 use crate::key::order::{Direction, KeyRange, containing, head, is_end};
 use crate::read::{Merger, Stack, fold_steps};
-use crate::table::{Draft, Table, ValueBuffer};
+use crate::table::{Table, ValueBuffer};
 use crate::uid::Uid64;
 use crate::version::Run;
 use crate::version::catalog::Space;
@@ -38,13 +39,8 @@ pub(super) struct Rewrite<'a> {
 }
 
 impl Rewrite<'_> {
-    /// `carry_on` is asked now and then, and its error ends the work. Also returns the last key
-    /// that the retention has deleted.
-    pub fn run(
-        self,
-        output: Output,
-        carry_on: impl Fn() -> Result<()>,
-    ) -> Result<(Vec<Draft>, Option<Uid64>)> {
+    /// `carry_on` is asked now and then, and its error ends the work.
+    pub fn run(self, output: Output, carry_on: impl Fn() -> Result<()>) -> Result<Written> {
         let Self { inputs, part, beneath, split_keys, horizon, floor, deleted, newer, relocate } =
             self;
         let ranges = inputs.deleted_ranges()?.into_iter().map(|range| range.intersection(&part));
@@ -62,13 +58,13 @@ impl Rewrite<'_> {
             if count.is_multiple_of(256) {
                 carry_on()?;
             }
+            if end.is_some_and(|end| merger.key() >= Some(end)) {
+                break;
+            }
             if merger.skip_if_covered()? {
                 continue;
             }
             let Some((key, mut entry, mut table)) = merger.current() else { break };
-            if end.is_some_and(|end| key >= &end[..]) {
-                break;
-            }
             if let Some(range) = containing(deleted, |range| range, key) {
                 merger.leap(0, &range.end)?;
                 continue;

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::job::{Action, Changes, Job, Site};
+use super::job::{Action, Changes, Job, Site, bytes_of};
 use super::pick::{blob_usage, empty_top, next_overlapped, push_down};
 use crate::error::{Error, Result};
-use crate::format::number::{FileNumber, Level};
+use crate::format::number::{FileNumber, Level, Seq};
 use crate::key::order::KeyRange;
 use crate::table::Table;
 use crate::table::blob::may_hold_garbage;
@@ -24,19 +24,17 @@ pub(crate) struct Sweep {
     asked: Option<KeyRange>,
     /// The same, widened so that no key that is being erased becomes the edge of a table.
     range: KeyRange,
-    /// Tables from this number on were written after the sweep began.
+    /// Tables with a salt from this number on were written after the sweep began.
     began: FileNumber,
     phase: Phase,
 }
 
 #[derive(Clone)]
 enum Phase {
-    EmptyTop,
+    /// The tables of the top level that reflect no later operation are yet to move down.
+    EmptyTop(Seq),
     /// The tables of `level` that end after `from` are yet to move down.
-    Push {
-        level: Level,
-        from: Bytes,
-    },
+    Push { level: Level, from: Bytes },
     /// Rewrites the tables that hold something dead without a newer entry saying so.
     Purge,
     /// Moves the live values out of these blob files.
@@ -48,7 +46,8 @@ impl Sweep {
     pub fn new(runs: &[Arc<Run>], asked: Option<KeyRange>, began: FileNumber) -> Self {
         let nothing = KeyRange { start: Bytes::new(), end: Bytes::new() };
         let range = asked.as_ref().map_or(nothing, |asked| widen(asked, runs));
-        Self { asked, range, began, phase: Phase::EmptyTop }
+        let newest = tables(top_runs(runs)).map(|table| table.summary.seq).max();
+        Self { asked, range, began, phase: Phase::EmptyTop(newest.unwrap_or_default()) }
     }
 
     /// The next job, which is taken to succeed.
@@ -56,15 +55,7 @@ impl Sweep {
         let live = site.above_quarantine();
         loop {
             let job = match self.phase.clone() {
-                Phase::EmptyTop => {
-                    self.phase = self.push_phase(Level(1));
-                    let is_wanted =
-                        |table: &Arc<Table>| self.holds(table) || has_foreign_symbols(table);
-                    tables(top_runs(live))
-                        .any(is_wanted)
-                        .then(|| empty_top(live, &site.policy))
-                        .flatten()
-                }
+                Phase::EmptyTop(through) => self.empty_top(site, live, through),
                 Phase::Push { level, from } => self.push(site, live, level, from),
                 Phase::Purge => {
                     let job =
@@ -97,6 +88,36 @@ impl Sweep {
         })?;
         let damaged = overlapping(quarantine, was_to_go.span()).chain(tables(quarantine));
         damaged.filter(|table| table.is_damaged()).find_map(|table| table.survey().first_error())
+    }
+
+    /// An estimate: each level in the range merges with what it overlaps of the next.
+    pub fn bytes_left(&self, runs: &[Arc<Run>]) -> u64 {
+        let from = match self.phase {
+            Phase::EmptyTop(_) => Level::TOP,
+            Phase::Push { level, .. } => level,
+            Phase::Purge | Phase::Relocate(_) => return 0,
+        };
+        let mut moving = Vec::<&Arc<Table>>::new();
+        let mut left = 0;
+        for run in runs.iter().filter(|run| (from..=Level::BOTTOM).contains(&run.level)) {
+            let span = KeyRange::hull(moving.iter().map(|table| table.span()));
+            if let Some(span) = span.filter(|_| run.level > Level::TOP) {
+                left += bytes_of(moving.iter().copied()) + bytes_of(run.overlapping(&span));
+            }
+            if run.level < Level::BOTTOM {
+                moving.extend(run.overlapping(&self.range));
+            }
+        }
+        left.max(bytes_of(moving))
+    }
+
+    fn empty_top(&mut self, site: Site<'_>, live: &[Arc<Run>], through: Seq) -> Option<Job> {
+        let is_wanted = |table: &Arc<Table>| self.holds(table) || has_foreign_symbols(table);
+        if tables(top_runs(live)).filter(|table| table.summary.seq <= through).any(is_wanted) {
+            return empty_top(live, &site.policy);
+        }
+        self.phase = self.push_phase(Level(1));
+        None
     }
 
     fn holds(&self, table: &Table) -> bool {
@@ -159,7 +180,7 @@ impl Sweep {
         if has_foreign_symbols(table) {
             return true;
         }
-        if table.id().1 != Level::BOTTOM || !self.holds(table) {
+        if table.id.level != Level::BOTTOM || !self.holds(table) {
             return false;
         }
         let Some(census) = summary.census else { return true };
@@ -170,7 +191,7 @@ impl Sweep {
             || site.policy.floor.is_some_and(|floor| summary.span.start < floor[..]);
         // A process that lacked the merge operator, such as the tool, may have written it.
         let may_fold = census.has_unmerged && site.space.can_fold();
-        has_idle_tombstones || table.id().0 < self.began && (has_expired || may_fold)
+        has_idle_tombstones || table.file.salt < self.began && (has_expired || may_fold)
     }
 
     /// Sorted.

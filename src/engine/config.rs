@@ -5,12 +5,15 @@ use std::sync::Arc;
 use crate::commit::Durability;
 use crate::env::clock::{Clock, SystemClock};
 use crate::env::fs::{FileSystem, OsFileSystem};
+use crate::env::memory::SharedMemory;
 use crate::format::operator::Operators;
 
 #[derive(Clone)]
 pub(crate) struct Config {
     pub durability: Durability,
     pub memory_limit: usize,
+    /// If there is one, `memory_limit` is its.
+    pub shared_memory: Option<SharedMemory>,
     pub read_only: bool,
     pub create: bool,
     pub map: bool,
@@ -27,6 +30,7 @@ impl Default for Config {
         Self {
             durability: Durability::default(),
             memory_limit: 256 << 20,
+            shared_memory: None,
             read_only: false,
             create: true,
             map: true,

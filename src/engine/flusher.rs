@@ -19,7 +19,7 @@ impl Flusher {
     pub fn is_due(&self, parts: &Parts) -> bool {
         let view = parts.published.view();
         let sealed: usize = view.memtables.iter().skip(1).map(|it| it.heap_bytes()).sum();
-        sealed >= parts.store.memtable_budget() / 3 || parts.commits.status().recovering
+        sealed >= view.memtable_budget(&parts.store) / 3 || parts.commits.status().recovering
     }
 
     pub fn await_running(&self) {
@@ -40,12 +40,16 @@ impl Flusher {
             return Ok(());
         };
         parts.health.check_open()?;
+        spill_snapshots(parts);
         flush_sealed(parts)
     }
 
     /// Moves every commit so far into tables, and leaves no log.
     pub fn flush_all(&self, parts: &Parts) -> Result<()> {
-        self.exclusive(parts, || seal_and_flush(parts))
+        self.exclusive(parts, || {
+            spill_snapshots(parts);
+            seal_and_flush(parts)
+        })
     }
 
     /// Like [`Self::flush_all`], for a database that is closing.
@@ -73,6 +77,13 @@ impl Flusher {
     }
 }
 
+/// As part of a flush, so that commits cannot run ahead of it.
+fn spill_snapshots(parts: &Parts) {
+    if let Err(error) = parts.health.guarded(|| parts.snapshots.spill(parts)) {
+        log::warn!("snapshots keep their memtables for now: {error}");
+    }
+}
+
 fn seal_and_flush(parts: &Parts) -> Result<()> {
     parts.commits.seal_all();
     flush_sealed(parts)
@@ -82,13 +93,8 @@ fn flush_sealed(parts: &Parts) -> Result<()> {
     parts.health.check_sound()?;
     let Some(Sealed { cut, logs }) = parts.commits.sealed() else { return Ok(()) };
     let write = || write_memtables(&parts.store, &cut.view, cut.seq, cut.horizon);
-    let edit = Edit {
-        flushed: Some(cut.seq),
-        catalog: Some(cut.view.catalog.clone()),
-        trees: parts.health.guarded(write)?,
-        removed_logs: logs,
-        ..Edit::default()
-    };
+    let added = parts.health.guarded(write)?.into_edit(cut.seq, cut.view.catalog.clone());
+    let edit = Edit { removed_logs: logs, ..added };
     log::debug!("flushed {} memtables, through operation {}", cut.view.memtables.len(), cut.seq.0);
     drop(cut);
     parts.apply(edit)

@@ -159,7 +159,8 @@ fn fit_reserve(parts: &Parts) -> Result<()> {
 
 /// What to hold once a log of `new_log_len` has been added.
 fn reserve_for(parts: &Parts, new_log_len: u64) -> u64 {
-    let for_a_table = (table_bytes(parts) / 4).min(parts.store.sizes.table);
+    let bytes = table_bytes(parts);
+    let for_a_table = (bytes / 4).min(parts.store.sizes.bottom_table(bytes));
     reserve_without_rewrites(parts, new_log_len) + round_down(for_a_table)
 }
 
@@ -167,14 +168,14 @@ fn reserve_without_rewrites(parts: &Parts, new_log_len: u64) -> u64 {
     let status = parts.commits.status();
     let log_bytes = status.log_bytes + status.spare_log.map_or(0, |(_, len)| len) + new_log_len;
     // Tables take less than the logs that they come from, and less than their memtables.
-    let for_a_flush = log_bytes.min(parts.store.memtable_budget() as u64);
+    let for_a_flush = log_bytes.min(parts.store.sizes.all_memtables() as u64);
     least_reserve(parts) + last_resort(parts) + for_a_flush.next_multiple_of(RESERVE_STEP)
 }
 
 /// For the smallest log, a table with one tombstone, and the manifests that list them.
 fn least_reserve(parts: &Parts) -> u64 {
     const BLOCK: u64 = 4096;
-    RESERVE_STEP + BLOCK + 2 * parts.versions.manifest().len.next_multiple_of(BLOCK)
+    RESERVE_STEP + BLOCK + 2 * parts.versions.manifest().len().next_multiple_of(BLOCK)
 }
 
 /// What only clearing or dropping a keyspace may use up. A tiny database has none.
@@ -183,7 +184,7 @@ fn last_resort(parts: &Parts) -> u64 {
 }
 
 fn table_bytes(parts: &Parts) -> u64 {
-    parts.published.view().version.tables().map(|table| table.weight()).sum()
+    parts.published.view().version.weight()
 }
 
 fn round_down(len: u64) -> u64 {

@@ -12,15 +12,20 @@ mod config;
 mod flusher;
 mod log_supply;
 pub(crate) mod open;
+mod snapshots;
 mod strays;
 mod write;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use compactor::Compactor;
+pub use compactor::CompactionProgress;
+use compactor::{Compactor, Observer, Scope};
 pub(crate) use config::Config;
 use flusher::Flusher;
 use log_supply::LogSupply;
+pub(crate) use snapshots::PinnedView;
+use snapshots::Snapshots;
 
 use crate::commit::{Context, Cut, IdAllocator, Pipeline};
 use crate::compaction::Effort;
@@ -31,12 +36,11 @@ use crate::env::pool::Alarms;
 use crate::env::timekeeper::Timekeeper;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::number::{FileNumber, KeyspaceId};
-use crate::key::order::KeyRange;
 use crate::read::{Published, View};
 use crate::table::{Draft, Store};
 use crate::uid::Uid64;
 use crate::version::manifest::Manifest;
-use crate::version::{Edit, IdLease, TreeEdit, VersionSet};
+use crate::version::{Edit, IdLease, Identity, TreeEdit, VersionSet};
 
 /// A commit that meets a full disk waits until about this many tables' worth is free, at most.
 const RECLAIMED_TABLES: u64 = 16;
@@ -61,6 +65,7 @@ struct Parts {
     alarms: Arc<Alarms>,
     versions: Arc<VersionSet>,
     commits: Pipeline,
+    snapshots: Snapshots,
 }
 
 impl Parts {
@@ -100,10 +105,11 @@ impl Engine {
         let versions =
             VersionSet::new(store.clone(), health.clone(), clock.clone(), manifest, lock);
         let versions = Arc::new(versions);
+        let snapshots = Snapshots::default();
         Self {
             config,
             ids: IdAllocator::new(clock.clone(), versions.clone()),
-            parts: Parts { store, health, clock, published, alarms, versions, commits },
+            parts: Parts { store, health, clock, published, alarms, versions, commits, snapshots },
             logs: LogSupply::default(),
             flusher: Flusher::default(),
             compactor: Compactor::default(),
@@ -142,6 +148,15 @@ impl Engine {
 
     pub fn last_format_1_file(&self) -> FileNumber {
         self.parts.versions.manifest().last_format_1_file
+    }
+
+    pub fn identity(&self) -> Option<Identity> {
+        self.parts.versions.manifest().identity
+    }
+
+    /// The latest view, to be held for long.
+    pub fn pin(&self) -> Arc<PinnedView> {
+        self.parts.snapshots.pin(&self.parts)
     }
 
     pub fn background_errors(&self) -> (u64, Option<Error>) {
@@ -187,22 +202,25 @@ impl Engine {
         })
     }
 
-    /// Moves all that has been committed so far to the bottom level, and erases what is dead: in
-    /// one range of one keyspace, or else everywhere.
-    pub fn compact(&self, only: Option<(KeyspaceId, KeyRange)>) -> Result<()> {
+    /// Moves all that has been committed so far to the bottom level, and erases what is dead.
+    pub fn compact(&self, scope: Scope, observer: &mut Observer<'_>) -> Result<ControlFlow<()>> {
         self.flush_all()?;
-        let sweep = || self.compactor.sweep(&self.parts, &self.logs, only.as_ref());
-        match sweep() {
+        let mut tour = || self.compactor.tour(&self.parts, &self.logs, &scope, observer);
+        let (verdict, damage) = match tour() {
             Err(error) if error.is_disk_full() => {
                 drop(self.reclaim());
-                sweep()?;
+                tour()?
             }
-            swept => swept?,
-        }
+            toured => toured?,
+        };
         // A flush that began meanwhile holds on to the files that were there then.
         self.flusher.await_running();
+        if verdict.is_continue() && self.parts.versions.manifest().has_history() {
+            self.with_room(|| self.parts.apply(Edit { erases_history: true, ..Edit::default() }))?;
+        }
         self.logs.adjust_reserve(&self.parts);
-        self.store().folder.retry_removals()
+        self.store().folder.retry_removals()?;
+        damage.map_or(Ok(verdict), Err)
     }
 
     /// Records that a retention is deleting `key`. Its keyspace must have been flushed.
@@ -246,7 +264,7 @@ impl Engine {
         let spending = self.logs.spend_reserve(&self.parts);
         // Whoever asked tries again, and so meets any error that lasts.
         let _ = self.flusher.flush_all(&self.parts);
-        let weight = || self.published().view().version.tables().map(|it| it.weight()).sum::<u64>();
+        let weight = || self.published().view().version.weight();
         let enough = weight().saturating_sub(RECLAIMED_TABLES * self.store().sizes.table);
         while weight() >= enough
             && self.compactor.step(&self.parts, Effort::Reclaim).unwrap_or(false)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Config, Engine, strays};
 use crate::env::fs::{Access, Folder, Listing, Name};
+use crate::env::memory::{Account, SharedMemory};
 use crate::env::sizes::{MIN_MEMORY_LIMIT, Sizes};
 use crate::env::timekeeper::Timeline;
 use crate::error::{Error, ErrorKind, Result};
@@ -28,7 +29,9 @@ pub(crate) fn new_store(dir: &Path, config: &Config) -> Result<Arc<Store>> {
     let access = Access { map: config.map, shared: config.read_only };
     let sizes = Sizes::new(config.memory_limit);
     let sizes = if config.threads { sizes } else { Sizes { table_writers: 1, ..sizes } };
-    Ok(Store::new(Folder::new(config.fs.clone(), dir, access)?, sizes))
+    let limit =
+        config.shared_memory.clone().unwrap_or_else(|| SharedMemory::new(config.memory_limit));
+    Ok(Store::new(Folder::new(config.fs.clone(), dir, access)?, sizes, Account::new(limit)))
 }
 
 pub(crate) fn open(dir: &Path, config: Config) -> Result<Engine> {
@@ -61,13 +64,12 @@ pub(crate) fn open_successor(
     id_leases: Vec<IdLease>,
     timeline: Timeline,
 ) -> Result<Engine> {
-    open_or_create(store, config, Manifest { id_leases, timeline, ..Manifest::default() })
+    open_or_create(store, config, Manifest::empty(id_leases, timeline))
 }
 
 fn open_writable(store: Arc<Store>, config: Config) -> Result<Engine> {
     let timeline = Timeline::starting_now(&*config.clock);
-    let id_leases = vec![IdLease::default()];
-    open_or_create(store, config, Manifest { id_leases, timeline, ..Manifest::default() })
+    open_successor(store, config, vec![IdLease::default()], timeline)
 }
 
 fn open_or_create(store: Arc<Store>, config: Config, mut empty: Manifest) -> Result<Engine> {
@@ -146,7 +148,7 @@ fn take_hold<'s>(
     let folder = &*store.folder;
     let open_all = |manifest: &Manifest| {
         let logs = open_logs(folder, manifest)?;
-        manifest.version.files().try_for_each(|file| file.take_hold()).map(|()| logs)
+        manifest.version.files().try_for_each(|it| it.file.take_hold()).map(|()| logs)
     };
     let mut manifest = read_manifest(store, config)?;
     let mut held = open_all(&manifest);
@@ -177,6 +179,7 @@ impl Engine {
             (manifest.version.flushed, manifest.sealed)
         };
         let mut may_flush = !self.config.read_only;
+        let mut last_time = None;
         let last = wal::replay(&mut logs, flushed, sealed, |record| {
             if commits.make_room_to_replay(&record) && may_flush {
                 match self.flusher.flush_for_room(&self.parts) {
@@ -186,6 +189,7 @@ impl Engine {
                 }
             }
             commits.replay(&record);
+            last_time = record.time;
             Ok(())
         })?;
         // What was logged since a clean close may be in the page cache alone, even marked clean
@@ -193,7 +197,10 @@ impl Engine {
         let is_clean = logs.iter().all(|log| sealed == Some(last) && log.ends_cleanly(last));
         let mut resumed = None;
         if !is_clean {
-            log::info!("replayed {} operations from logs that were not closed", last.0 - flushed.0);
+            let count = last.0 - flushed.0;
+            let until =
+                last_time.map_or(String::new(), |time| format!(", up to Unix time {} ms", time.0));
+            log::info!("replayed {count} operations from logs that were not closed{until}");
         } else if let Some(log) = logs.last().filter(|_| !self.config.read_only) {
             resumed = Log::resume(&self.store().folder, log, last)?;
         }

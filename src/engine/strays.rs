@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use crate::env::fs::{Listing, Name};
+use crate::env::fs::{Footer, Listing, Magic, Name};
 use crate::error::Result;
 use crate::format::encoding::Format;
-use crate::table::{Store, Table};
+use crate::table::Store;
 use crate::version::manifest::Manifest;
 use crate::wal::LogReader;
 
@@ -34,12 +34,15 @@ pub(super) fn find(store: &Store, listing: &Listing, manifest: &Manifest) -> Res
     Ok(strays)
 }
 
-/// Logs, tables and blob files get their names only once their contents prove them ours.
+/// Numbered files get their names only once their contents prove them ours.
 fn is_marked(store: &Store, name: Name, may_be_of_format_1: bool) -> Result<bool> {
     match name {
         Name::Temp(_) => Ok(true),
         Name::Blob(_) if may_be_of_format_1 => Ok(true),
-        Name::Blob(_) | Name::Table(..) => Table::has_our_footer(store, name),
+        Name::Blob(_) => Footer::is_in(&store.folder, name, Magic::BLOB),
+        Name::Table(..) => Footer::is_in(&store.folder, name, Magic::TABLE),
+        Name::Pack(_) => Footer::is_in(&store.folder, name, Magic::PACK),
+        Name::Edits(_) => Footer::is_in(&store.folder, name, Magic::EDITS),
         Name::Log(number) => Ok(LogReader::open(&store.folder, number)?.header()?.is_some()),
         Name::Format1Temp(_) | Name::Lock | Name::Manifest | Name::Reserve => Ok(false),
     }

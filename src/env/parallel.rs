@@ -1,10 +1,40 @@
 //! Shares a list of tasks among a few short-lived threads.
 
 use std::panic::resume_unwind;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use crate::env::lock::Mutex;
 use crate::error::Result;
+
+/// The most helpers that the process has at once. With the pool's threads they make 16.
+const MAX_HELPERS: usize = 4;
+static HELPERS: AtomicUsize = AtomicUsize::new(0);
+
+/// The right to one helper.
+struct Permit;
+
+impl Permit {
+    fn new() -> Option<Self> {
+        let one_more = |helpers| (helpers < MAX_HELPERS).then_some(helpers + 1);
+        HELPERS.try_update(Relaxed, Relaxed, one_more).ok().map(|_| Self)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        HELPERS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// How many threads of the process can run at once.
+pub(crate) fn cores() -> usize {
+    static CORES: AtomicUsize = AtomicUsize::new(0);
+    if CORES.load(Relaxed) == 0 {
+        CORES.store(thread::available_parallelism().map_or(1, usize::from), Relaxed);
+    }
+    CORES.load(Relaxed)
+}
 
 /// The results of `work` for each task, in their order. The calling thread is one of at most
 /// `threads` that do it. After an error, no further task is begun.
@@ -13,7 +43,7 @@ pub(crate) fn map<T: Send, R: Send>(
     threads: usize,
     work: impl Fn(T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let helpers = 1..threads.min(tasks.len());
+    let permits = Vec::from_iter((1..threads.min(tasks.len())).map_while(|_| Permit::new()));
     let queue = Mutex::new(Some(tasks.into_iter().enumerate()));
     let share = || -> Result<Vec<(usize, R)>> {
         let taken = std::iter::from_fn(|| queue.lock().as_mut()?.next());
@@ -24,7 +54,7 @@ pub(crate) fn map<T: Send, R: Send>(
         // A thread that cannot be started leaves its share to the others.
         let start =
             |_| thread::Builder::new().name("firndb-write".into()).spawn_scoped(scope, share);
-        let helpers: Vec<_> = helpers.flat_map(start).collect();
+        let helpers: Vec<_> = permits.iter().flat_map(start).collect();
         let own = share();
         let joined = helpers.into_iter().map(|h| h.join().unwrap_or_else(|p| resume_unwind(p)));
         Vec::from_iter(joined.chain([own]))

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use crate::env::clock::Timestamp;
 use crate::error::{Error, Result};
 use crate::format::encoding::{Decoder, Encode};
 use crate::format::entry::{Entry, Kind, MAX_VALUE_LEN};
@@ -14,6 +15,10 @@ use crate::version::catalog::KeyspaceInfo;
 
 /// Room before the first operation, where the log writes its record header in place.
 pub(crate) const HEADER_LEN: usize = 24;
+
+/// A record may end in this code and its commit's time, as a `u64`.
+const TIME_CODE: u8 = 4;
+pub(crate) const TIME_LEN: usize = 9;
 
 const MAX_COMMIT_LEN: usize = 2 << 30;
 /// An operation counts as at least this much towards the limit, which bounds their number.
@@ -84,6 +89,12 @@ pub(crate) fn decode(encoded: &[u8]) -> impl Iterator<Item = Op<'_>> {
     std::iter::from_fn(move || Op::decode(&mut input))
 }
 
+/// The time in what follows a record's operations, or `None` if that is malformed.
+pub(crate) fn decode_time(rest: &[u8]) -> Option<Timestamp> {
+    let millis = rest.strip_prefix(&[TIME_CODE])?.try_into().ok()?;
+    Some(Timestamp(u64::from_le_bytes(millis)))
+}
+
 /// How much some operations will take in a memtable.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Footprint {
@@ -96,12 +107,11 @@ pub(crate) struct Footprint {
 }
 
 impl Footprint {
-    /// Measures operations from a file, or gives `None` if any is malformed.
-    pub fn of(encoded: &[u8]) -> Option<Self> {
-        let mut input = Decoder(encoded);
+    /// Takes operations off `input`, up to its end or a commit's time. `None` if any is malformed.
+    pub fn of(input: &mut Decoder<'_>) -> Option<Self> {
         let mut footprint = Self::default();
-        while !input.0.is_empty() {
-            let op = Op::decode(&mut input).filter(Op::is_valid)?;
+        while input.0.first().is_some_and(|&code| code != TIME_CODE) {
+            let op = Op::decode(input).filter(Op::is_valid)?;
             footprint.add(op.space, op.key.len() + op.body.len());
         }
         Some(footprint)
@@ -184,6 +194,23 @@ impl Ops {
         &mut self.record
     }
 
+    /// Lends the record, with `time` at its end if there is one.
+    #[inline]
+    pub fn with_record<R>(
+        &mut self,
+        time: Option<Timestamp>,
+        with: impl FnOnce(&mut [u8]) -> R,
+    ) -> R {
+        let len = self.record.len();
+        if let Some(time) = time {
+            self.record.push(TIME_CODE);
+            self.record.extend_from_slice(&time.0.to_le_bytes());
+        }
+        let result = with(&mut self.record);
+        self.record.truncate(len);
+        result
+    }
+
     #[inline]
     pub fn write(&mut self, space: KeyspaceId, key: &[u8], entry: Entry<'_>) -> Result<()> {
         check_sizes(key, entry.body)?;
@@ -246,6 +273,8 @@ impl Ops {
         }
         self.counted_len = counted_len;
         self.footprint.add(space, key.len() + body_len);
+        // With room for the code, three varints and a time, a long record is never copied for those.
+        self.record.reserve(key.len() + body_len + 16 + TIME_LEN);
         self.record.push(code as u8);
         self.record.varint(space.0.into());
         self.record.sized(key);

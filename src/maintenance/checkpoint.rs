@@ -10,16 +10,15 @@ use std::sync::Arc;
 use super::verify::first_damage;
 use crate::compaction::write_memtables;
 use crate::engine::Engine;
-use crate::env::fs::Name;
 use crate::error::Result;
 use crate::read::View;
-use crate::table::{BlobFiles, Store};
+use crate::table::{SharedFiles, Store, Table};
 use crate::version::manifest::Manifest;
-use crate::version::{Edit, Version};
+use crate::version::{Edit, FileUse, Version, tables};
 
 pub(crate) fn checkpoint(engine: &Engine, dir: &Path, may_link: bool) -> Result<()> {
     engine.health().check_open()?;
-    let target = Store::new(engine.store().folder.sibling(dir)?, engine.store().sizes);
+    let target = engine.store().beside(engine.store().folder.sibling(dir)?);
     target.folder.establish_empty()?;
     let _lock = target.folder.lock()?;
     fill(engine, &target, may_link).inspect_err(|_| target.folder.discard())
@@ -27,59 +26,45 @@ pub(crate) fn checkpoint(engine: &Engine, dir: &Path, may_link: bool) -> Result<
 
 fn fill(engine: &Engine, target: &Arc<Store>, may_link: bool) -> Result<()> {
     let (cut, id_leases) = engine.cut()?;
-    let mut originals = Version::clone(&cut.view.version);
-    originals.trees.retain(|&space, _| cut.view.catalog.get(space).is_some());
-    let (names, copies) = copy(engine, &originals, target, may_link)?;
+    let is_wanted = |space| cut.view.catalog.get(space).is_some();
+    let copies = cut.view.version.reopened(target, is_wanted);
+    copy(engine, &cut.view.version, &copies, target, may_link)?;
 
     target.folder.skip_past(engine.store().folder.new_number());
     let view = View { version: Arc::new(copies), ..cut.view };
-    let edit = Edit {
-        flushed: Some(cut.seq),
-        catalog: Some(view.catalog.clone()),
-        trees: write_memtables(target, &view, cut.seq, cut.horizon)?,
-        sealed: Some(cut.seq),
-        id_leases: Some(id_leases),
-        ..Edit::default()
-    };
-    let copied = Manifest {
-        version: view.version,
-        timeline: engine.clock().timeline(),
-        last_format_1_file: engine.last_format_1_file(),
-        ..Manifest::default()
-    };
-    let mut manifest = edit.applied_to(&copied, target, &[])?;
-    let written = manifest.version.files().filter(|file| !names.contains(&file.name));
-    written.for_each(|file| file.set_obsolete(false));
-    target.folder.sync()?;
-    manifest.write(&target.folder)
+    let added = write_memtables(target, &view, cut.seq, cut.horizon)?;
+    let edit = Edit { sealed: Some(cut.seq), ..added.into_edit(cut.seq, view.catalog) };
+    let mut copied = Manifest::empty(id_leases, engine.clock().timeline());
+    copied.version = view.version;
+    copied.last_format_1_file = engine.last_format_1_file();
+    edit.write_over(&copied, target)
 }
 
-/// Gives `target` the files of `version`. Returns their names, and the version as it is there.
+/// Gives `target` the files that `copies` lists, from `originals`.
 fn copy(
     engine: &Engine,
-    version: &Version,
-    target: &Arc<Store>,
+    originals: &Version,
+    copies: &Version,
+    target: &Store,
     may_link: bool,
-) -> Result<(BTreeSet<Name>, Version)> {
-    let mut names = BTreeSet::new();
+) -> Result<()> {
     let mut linked = BTreeSet::new();
-    for file in version.files().filter(|file| names.insert(file.name)) {
+    for FileUse { file, .. } in originals.files().filter(|it| copies.has_file(it.file.name)) {
         if file.copy_to(&target.folder, may_link)? {
             linked.insert(file.name);
         }
     }
-    for table in version.tables().filter(|it| !it.files().all(|file| linked.contains(&file.name))) {
-        let damage_in = |store: &Store| {
-            let store = Store::new(store.folder.unmapped(), store.sizes);
-            first_damage(
-                &table.reopened(&store, &mut BlobFiles::new()),
-                engine.last_format_1_file(),
-            )
-        };
-        if let Some(in_the_copy) = damage_in(target) {
-            let in_the_source = damage_in(engine.store());
+    let damage_in = |store: &Store, table: &Table| {
+        let store = store.beside(store.folder.unmapped());
+        first_damage(&SharedFiles::new(&store).reopen(table), engine.last_format_1_file())
+    };
+    let is_linked = |table: &Table| table.files().all(|file| linked.contains(&file.name));
+    let copied = copies.trees().flat_map(|(space, _)| tables(originals.runs(space)));
+    for table in copied.filter(|table| !is_linked(table)) {
+        if let Some(in_the_copy) = damage_in(target, table) {
+            let in_the_source = damage_in(engine.store(), table);
             return Err(in_the_source.map_or(in_the_copy, |error| table.file.note_damage(error)));
         }
     }
-    Ok((names, version.reopened(target)))
+    Ok(())
 }

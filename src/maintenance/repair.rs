@@ -1,7 +1,7 @@
 //! Repair: commits all that is intact in a damaged database to a new one, oldest first.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ use crate::format::number::{FileNumber, KeyspaceId, Seq};
 use crate::format::ops::{self, Code, Ops};
 use crate::format::steps;
 use crate::key::order::{KeyRange, is_end};
+use crate::table::pack::Survivors;
 use crate::table::{Finding, Store, Table, salvage};
 use crate::version::catalog::KeyspaceInfo;
 use crate::version::manifest::Manifest;
@@ -59,7 +60,22 @@ struct Remains {
     tables: Vec<Arc<Table>>,
     /// Its tables hold the operations up to this one.
     flushed: Seq,
+    /// What its tables say of those in packs, if there is no manifest.
+    survivors: Vec<Survivors>,
     lost: Vec<KeyRange>,
+}
+
+impl Remains {
+    /// Orders tables that were discovered, less those that a compaction has replaced in their packs.
+    fn sort_out(&mut self) {
+        let is_dead = |table: &Table| {
+            let excludes =
+                |pack| self.survivors.iter().any(|it| it.excludes(pack, table.id.number));
+            table.pack().is_some_and(excludes)
+        };
+        self.tables.retain(|table| !is_dead(table));
+        self.tables.sort_by_key(|table| (Reverse(table.id.level), table.id.number));
+    }
 }
 
 struct Rescue {
@@ -84,15 +100,24 @@ pub(crate) fn repair(from: &Path, to: &Path, config: Config) -> Result<RepairRep
         Err(error) if error.kind() == ErrorKind::Locked => return Err(error),
         lock => lock,
     };
-    let (spaces, logs, damage) = Default::default();
-    let mut rescue = Rescue { source, spaces, logs, end: Seq::MAX, damage, all_suspect: false };
+    let mut rescue = Rescue {
+        source,
+        spaces: BTreeMap::new(),
+        logs: Vec::new(),
+        end: Seq::MAX,
+        damage: Errors::default(),
+        all_suspect: false,
+    };
     let manifest = match Manifest::read(&rescue.source, &config.operators) {
         Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
         read => rescue.damage.unless_ok(read),
     };
     match &manifest {
         Some(manifest) => rescue.take_stock(manifest),
-        None => names.into_iter().for_each(|name| rescue.discover(name)),
+        None => {
+            names.into_iter().for_each(|name| rescue.discover(name));
+            rescue.spaces.values_mut().for_each(Remains::sort_out);
+        }
     }
     rescue.survey_logs(manifest.as_ref())?;
 
@@ -103,8 +128,7 @@ pub(crate) fn repair(from: &Path, to: &Path, config: Config) -> Result<RepairRep
     }
     target.folder.establish_empty()?;
     let Manifest { id_leases, timeline, version, .. } = manifest.unwrap_or_default();
-    let expired =
-        version.trees.iter().filter_map(|(&space, tree)| Some((space, tree.expired_through?)));
+    let expired = version.trees().filter_map(|(space, tree)| Some((space, tree.expired_through?)));
     let expired = Vec::from_iter(expired);
     let engine =
         open::open_successor(target.clone(), config, id_leases, timeline).inspect_err(|error| {
@@ -133,6 +157,7 @@ impl Rescue {
             info: KeyspaceInfo::new(&format!("recovered-{}", space.0), "raw"),
             tables: Vec::new(),
             flushed: Seq(0),
+            survivors: Vec::new(),
             lost: Vec::new(),
         })
     }
@@ -150,16 +175,20 @@ impl Rescue {
     /// Without the manifest there is no telling whether a file is missing or left over.
     fn discover(&mut self, name: Name) {
         self.all_suspect = true;
-        if let Name::Log(number) = name {
-            self.logs.push(number);
-        } else if let Name::Table(..) = name
-            && let Some((label, table)) = self.damage.unless_ok(Table::discover(&self.source, name))
-        {
+        let discovered = match name {
+            Name::Log(number) => return self.logs.push(number),
+            Name::Table(..) | Name::Pack(_) => Table::discover(&self.source, name),
+            _ => return,
+        };
+        for discovered in discovered {
+            let Some((label, table)) = self.damage.unless_ok(discovered) else { continue };
             let remains = self.remains(label.space);
-            (remains.info, remains.flushed) = (label.info, remains.flushed.max(label.summary.seq));
-            let age = |table: &Table| (Reverse(table.id().1), table.id().0);
-            let at = remains.tables.partition_point(|other| age(other) < age(&table));
-            remains.tables.insert(at, Arc::new(table));
+            if label.summary.seq >= remains.flushed {
+                remains.info = label.info;
+                remains.flushed = label.summary.seq;
+            }
+            remains.survivors.push(label.survivors);
+            remains.tables.push(Arc::new(table));
         }
     }
 
@@ -210,13 +239,13 @@ impl Rescue {
 
     fn copy_into(&mut self, engine: &Engine) -> Result<()> {
         let mut ops = Ops::default();
-        let mut names = Vec::new();
+        let mut names = HashSet::new();
         // Of two keyspaces with one name, the older is a dropped one whose files were left over.
         for (&space, remains) in self.spaces.iter_mut().rev() {
             while names.contains(&remains.info.name) {
                 remains.info.name = format!("recovered-{}-{}", space.0, names.len());
             }
-            names.push(remains.info.name.clone());
+            names.insert(remains.info.name.clone());
             ops.define(space, &remains.info)?;
         }
         engine.restore(&mut ops)?;

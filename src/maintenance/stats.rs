@@ -16,6 +16,11 @@ use crate::version::{Version, tables};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
+    /// A random number that tells the database from all others, its checkpoints, backups and repairs
+    /// included. `None` for one in format 1.
+    pub identity: Option<u128>,
+    /// The place of the latest commit in the order of all. It rises with each, by at least 1.
+    pub position: u64,
     /// By name.
     pub keyspaces: Vec<KeyspaceStats>,
     /// The limit that the database was opened with.
@@ -90,6 +95,8 @@ impl Stats {
         let store = engine.store();
         let status = engine.commits().status();
         Ok(Self {
+            identity: engine.identity().map(|identity| identity.0),
+            position: engine.published().visible().0,
             keyspaces,
             memory_limit: store.sizes.memory_limit,
             memtable_bytes: view.memtable_bytes(),
@@ -128,7 +135,8 @@ fn keyspace(space: &Space, version: &Version) -> KeyspaceStats {
         entries: tables(runs).map(|table| table.summary.entries).sum(),
         bytes: tables(runs).map(|table| table.file.len).sum(),
     });
-    let blobs = tables(runs).flat_map(|table| &table.blobs).map(|blob| (blob.name, blob.len));
+    let blobs =
+        tables(runs).flat_map(|table| &table.blobs).map(|blob| (blob.stored.name, blob.len));
     let blob_bytes = BTreeMap::from_iter(blobs).into_values().sum();
     KeyspaceStats { info: space.info.clone(), levels: levels.collect(), blob_bytes }
 }

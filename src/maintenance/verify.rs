@@ -14,7 +14,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::format::entry::Kind;
 use crate::format::number::FileNumber;
 use crate::format::steps;
-use crate::table::{Finding, Store, Table, blob, salvage};
+use crate::table::{Finding, Store, Table, blob, pack, salvage};
+use crate::version::FileUse;
 use crate::version::manifest::Manifest;
 use crate::wal::{self, LogReader};
 
@@ -62,9 +63,7 @@ fn check_listed(
     for _ in 0..MAX_RACES {
         let in_logs =
             if are_logs_checked { Errors::default() } else { check_logs(store, &manifest) };
-        let unchecked = manifest.version.tables().filter(|table| checked.insert(table.file.name));
-        let check = |table: &Table| check_table(table, manifest.last_format_1_file);
-        let mut in_tables = Vec::from_iter(unchecked.map(|table| (table.file.name, check(table))));
+        let mut in_tables = check_tables(&manifest, &mut checked);
         in_tables.retain(|(_, errors)| !errors.0.is_empty());
         if in_logs.0.is_empty() && in_tables.is_empty() {
             break;
@@ -87,6 +86,20 @@ fn check_listed(
     Ok(())
 }
 
+/// What is wrong in each file that is not among those `checked` before.
+fn check_tables(manifest: &Manifest, checked: &mut HashSet<Name>) -> Vec<(Name, Errors)> {
+    let version = &manifest.version;
+    let mut found = Vec::new();
+    for table in version.tables().filter(|table| !checked.contains(&table.file.stored.name)) {
+        found.push((table.file.stored.name, check_table(table, manifest.last_format_1_file)));
+    }
+    for FileUse { file, .. } in version.packs().filter(|pack| !checked.contains(&pack.file.name)) {
+        found.push((file.name, Errors(Vec::from_iter(pack::members(file).err()))));
+    }
+    checked.extend(found.iter().map(|(name, _)| name));
+    found
+}
+
 fn check_logs(store: &Arc<Store>, manifest: &Manifest) -> Errors {
     let mut damage = Errors::default();
     let replayed = open_logs(&store.folder, manifest).and_then(|mut logs| {
@@ -100,18 +113,21 @@ fn check_logs(store: &Arc<Store>, manifest: &Manifest) -> Errors {
 
 /// Checks as much of a file as can be told without the manifest.
 fn check_alone(store: &Arc<Store>, name: Name, damage: &mut Errors) {
-    let checked = match name {
+    match name {
         Name::Log(number) => {
-            LogReader::open(&store.folder, number).and_then(|mut log| log.check_header())
+            let log = LogReader::open(&store.folder, number);
+            damage.unless_ok(log.and_then(|mut log| log.check_header()));
         }
-        Name::Table(..) => Table::discover(store, name).map(|(_, table)| {
-            // Its blob files are older than it is, and nothing says which are of format 1.
-            let found = check_table(&table, table.id().0);
-            found.0.into_iter().for_each(|error| damage.add(error))
-        }),
-        _ => Ok(()),
-    };
-    damage.unless_ok(checked);
+        Name::Table(..) | Name::Pack(_) => {
+            for discovered in Table::discover(store, name) {
+                let Some((_, table)) = damage.unless_ok(discovered) else { continue };
+                // Its blob files are older than it is, and nothing says which are of format 1.
+                let found = check_table(&table, table.id.number);
+                found.0.into_iter().for_each(|error| damage.add(error));
+            }
+        }
+        _ => {}
+    }
 }
 
 fn check_table(table: &Table, last_format_1_file: FileNumber) -> Errors {

@@ -8,10 +8,10 @@ mod cursor;
 mod ranges;
 mod skiplist;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
+use immutable_chunkmap::map::Map;
 
 pub(crate) use cursor::MemtableCursor;
 pub(crate) use ranges::RangeTombstones;
@@ -19,6 +19,7 @@ pub(crate) use skiplist::Node;
 use skiplist::{Inserter, Skiplist};
 
 use crate::env::clock::Timestamp;
+use crate::env::memory::{Account, Charge, Item};
 use crate::env::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use crate::format::entry::{Entry, Kind};
 use crate::format::number::{KeyspaceId, Seq};
@@ -29,15 +30,19 @@ use crate::key::hash::KeyHash;
 /// after its flush, so the top level's runs together must not hold too many.
 const RANGE_BYTES: usize = 4096;
 
+/// Each range delete copies a few entries, and shares the rest with the readers of the map before.
+type RangesByKeyspace = Map<KeyspaceId, Arc<RangeTombstones>, 16>;
+
 /// The relaxed atomics here are ordered by the publication of the commit that set them.
 pub(crate) struct Memtable {
     skiplist: Skiplist,
     /// A Bloom filter in which each key touches one word.
     filter: Box<[AtomicU64]>,
-    ranges: OnceLock<ArcSwap<BTreeMap<KeyspaceId, Arc<RangeTombstones>>>>,
+    ranges: OnceLock<ArcSwap<RangesByKeyspace>>,
     range_bytes: AtomicU64,
     has_garbage: AtomicBool,
     first_operand: AtomicU64,
+    charge: OnceLock<Charge>,
 }
 
 impl Memtable {
@@ -97,6 +102,12 @@ impl Memtable {
         self.skiplist.list(space).is_some() || self.ranges(space).is_some()
     }
 
+    /// The bytes of a keyspace's keys and payloads, if it touches that keyspace.
+    pub fn len_of(&self, space: KeyspaceId) -> Option<usize> {
+        let listed = self.skiplist.list(space).map(|list| list.bytes());
+        listed.or_else(|| self.ranges(space).map(|_| 0))
+    }
+
     /// Whether flushing it may lead to space being freed: it deletes something, holds expiry, or
     /// holds an operand, which keeps compaction from deleting what has expired since.
     pub fn has_garbage(&self) -> bool {
@@ -106,6 +117,11 @@ impl Memtable {
     /// The time of the earliest merge operand, or a time after all others.
     pub fn first_operand(&self) -> Timestamp {
         Timestamp(self.first_operand.load(Relaxed))
+    }
+
+    /// Counts it towards a memory limit for as long as it lives.
+    pub fn charge_to(&self, account: &Arc<Account>) {
+        self.charge.get_or_init(|| account.charge(Item::Memtables, self.heap_bytes() as u64));
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -147,6 +163,7 @@ impl MemtableWriter {
             range_bytes: AtomicU64::new(0),
             has_garbage: AtomicBool::new(false),
             first_operand: AtomicU64::new(u64::MAX),
+            charge: OnceLock::new(),
         });
         Self { memtable, inserter, applied: 0, max_range_bytes: kv_bytes as u64 }
     }
@@ -192,8 +209,8 @@ impl MemtableWriter {
             }
             Code::DeleteRange => {
                 let shared = memtable.ranges.get_or_init(ArcSwap::default);
-                let mut ranges = BTreeMap::clone(&shared.load());
-                Arc::make_mut(ranges.entry(op.space).or_default()).add(op.range(), seq);
+                let mut ranges = RangesByKeyspace::clone(&shared.load());
+                Arc::make_mut(ranges.get_or_default_cow(op.space)).add(op.range(), seq);
                 shared.store(Arc::new(ranges));
                 let bytes = RANGE_BYTES + op.key.len() + op.body.len();
                 memtable.range_bytes.fetch_add(bytes as u64, Relaxed);

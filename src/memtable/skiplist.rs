@@ -31,11 +31,13 @@ const RANK: usize = 5;
 const LINKS: usize = 7;
 
 // A list starts with a node of full height whose key is the list's anchor. It has other uses for
-// three of its words. After its links it remembers two paths, each the last node on every level up
-// to some point: up to the end of the list, and up to the latest insert that was not at the end.
+// four of its words. After its links it remembers two
+// paths, each the last node on every level up to some point: up to the end of the list, and up to the latest insert that was not at the end.
 const SPACE: usize = PAYLOAD_LEN;
 const NEXT_LIST: usize = SEQ;
 const LIST_HEIGHT: usize = HEIGHT;
+/// Of its keys and payloads.
+const LIST_BYTES: usize = RANK;
 const TAIL: usize = LINKS + MAX_HEIGHT;
 const PATH: usize = TAIL + MAX_HEIGHT;
 const LIST_WORDS: usize = PATH + MAX_HEIGHT;
@@ -88,7 +90,7 @@ impl<'k> Probe<'k> {
 impl Skiplist {
     /// Sequence numbers must exceed `base`, by less than 2^32.
     pub fn new(kv_bytes: usize, node_words: usize, base: Seq) -> (Self, Inserter) {
-        let buckets = (node_words / 256).next_power_of_two().min(1024);
+        let buckets = (node_words / 64).next_power_of_two().min(4096);
         let node_data: Box<[_]> = (0..buckets + node_words).map(|_| AtomicU32::new(0)).collect();
         let (kv_data, appender) = Arena::new(kv_bytes);
         let inserter = Inserter { appender, used_words: buckets, credit: MAX_CREDIT };
@@ -271,6 +273,10 @@ impl<'a> List<'a> {
         self.search(&probe, |_, _| {}).1
     }
 
+    pub fn bytes(self) -> usize {
+        self.0.get(LIST_BYTES) as usize
+    }
+
     /// Nodes from all over the list: those of the highest level that has at least `count`. None if
     /// only the lowest has.
     pub fn sample(self, count: usize) -> Vec<Node<'a>> {
@@ -366,6 +372,7 @@ impl Inserter {
         let list = owner.list(space).unwrap_or_else(|| self.add_list(owner, space, offset, key));
         let start = list.0;
         let probe = list.probe(key, seq);
+        start.set(LIST_BYTES, (list.bytes() + key.len() + payload.len()) as u32);
         let path = list.path_to(&probe);
         let on_path = |level: usize| Node { owner, index: start.get(path + level) };
         let after = on_path(0).next();

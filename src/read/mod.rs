@@ -33,7 +33,7 @@ use crate::format::steps;
 use crate::key::hash::KeyHash;
 use crate::key::order::KeyRange;
 use crate::memtable::Memtable;
-use crate::table::{Lead, Table, ValueBuffer};
+use crate::table::{Lead, Store, Table, ValueBuffer};
 use crate::version::catalog::{Catalog, Space};
 use crate::version::{self, Run, Version};
 
@@ -59,16 +59,21 @@ impl View {
 
     /// Whether a keyspace has been dropped, and its tables wait for the flush that records that.
     pub fn holds_dropped_tables(&self) -> bool {
-        self.version.trees.keys().any(|&space| self.catalog.get(space).is_none())
+        self.version.trees().any(|(space, _)| self.catalog.get(space).is_none())
     }
 
     pub fn memtable_bytes(&self) -> usize {
         self.memtables.iter().map(|memtable| memtable.heap_bytes()).sum()
     }
+
+    /// What its memtables may take.
+    pub fn memtable_budget(&self, store: &Store) -> usize {
+        store.sizes.memtables(&store.memory, self.memtable_bytes())
+    }
 }
 
 /// Memtables, newest first, and the last operation in them that counts.
-type Layer<'a> = (&'a [Arc<Memtable>], Seq);
+pub(crate) type Layer<'a> = (&'a [Arc<Memtable>], Seq);
 
 /// The sources of one keyspace, newest first.
 #[derive(Clone, Copy)]

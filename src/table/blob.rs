@@ -1,16 +1,14 @@
 //! Blob files: large values, each sealed, followed by the range of their keys.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::Store;
-use super::footer::Footer;
-use crate::env::fs::{DataFile, FileWriter, Name};
+use crate::env::fs::{DataFile, FileWriter, Footer, Magic, Name};
 use crate::error::{ErrorKind, Result};
 use crate::format::encoding::{Decoder, Encode};
 use crate::format::number::FileNumber;
 use crate::key::order::KeyRange;
-
-pub(super) const MAGIC: [u8; 8] = *b"firn-blb";
 
 /// The body of an entry whose real body is in a blob file, followed there by a checksum.
 #[derive(Clone, Copy)]
@@ -46,9 +44,9 @@ pub(super) struct BlobWriter {
 }
 
 impl BlobWriter {
-    pub fn create(store: &Store, first_key: &[u8]) -> Result<Self> {
-        let file = FileWriter::create(&store.folder, Name::Temp, store.sizes.write_buffer)?;
-        Ok(Self { file, first_key: first_key.to_vec(), last_key: Vec::new() })
+    pub fn new(store: &Store, first_key: &[u8]) -> Self {
+        let file = FileWriter::new(&store.folder, store.sizes.write_buffer);
+        Self { file, first_key: first_key.to_vec(), last_key: Vec::new() }
     }
 
     pub fn len(&self) -> u64 {
@@ -65,10 +63,11 @@ impl BlobWriter {
     pub fn finish(mut self) -> Result<DataFile> {
         let mut keys = Vec::new();
         KeyRange::inclusive(&self.first_key, &self.last_key).encode(&mut keys);
-        Footer::write(&mut self.file, &keys, MAGIC)?;
+        Footer::write(&mut self.file, &keys, Magic::BLOB)?;
+        let number = self.file.place().file;
         let mut file = self.file.finish()?;
-        file.rename(Name::Blob(file.salt))?;
-        Ok(file)
+        file.rename(Name::Blob(number))?;
+        Ok(DataFile::whole(Arc::new(file), number))
     }
 }
 
@@ -87,7 +86,8 @@ pub(crate) fn may_hold_garbage(file: &DataFile, used: u64, range: &KeyRange) -> 
 
 /// The length of a blob file's values, and the range of their keys. Format 1 has no such end.
 pub(crate) fn read_end(file: &DataFile) -> Result<(u64, KeyRange)> {
-    let Footer { offset, len, .. } = Footer::read(file, MAGIC)?;
-    let keys = KeyRange::decode(&mut Decoder(&file.read(offset, len)?));
+    let footer = Footer::read(file, Magic::BLOB)?;
+    let offset = footer.offset;
+    let keys = KeyRange::decode(&mut Decoder(&footer.last_part(file)?));
     Ok((offset, keys.ok_or_else(|| file.corrupt(offset, "the range of keys is malformed"))?))
 }

@@ -5,36 +5,41 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::blob::BlobWriter;
+use super::draft::Body;
 use super::encoder::{Encoder, LONG_VALUE, Sample};
 use super::layout::Layout;
 use super::meta::Label;
+use super::pack::Survivors;
 use super::summary::{BlobUse, ExpirySample};
 use super::symbols::Usage;
 use super::value::ValueBuffer;
-use super::{BlobFiles, Store, Summary, Symbols, Table};
-use crate::env::fs::{DataFile, FileWriter, Name};
+use super::{Draft, Store, Summary, Symbols, Table};
+use crate::env::fs::{DataFile, FileWriter};
 use crate::error::Result;
 use crate::format::entry::{Codec, Entry, Kind};
-use crate::format::number::{FileNumber, KeyspaceId, Level, Seq};
+use crate::format::number::{FileNumber, KeyspaceId, Seq};
 use crate::key::order::KeyRange;
 use crate::version::catalog::{Compression, KeyspaceInfo};
 
 /// From this length a value goes to a blob file, where compaction leaves it.
 const LARGE_VALUE: usize = 4096;
 
-/// A finished table with no level yet. If it is dropped, its files are deleted.
-pub(crate) struct Draft {
-    file: DataFile,
-    pub summary: Summary,
-    blobs: BlobFiles,
-}
+/// A deflated block must stay within its limit with such a value in it.
+const LARGEST_DENSE_VALUE: usize = 32 << 10;
 
-impl Draft {
-    /// Gives the table its name. Its number is new, so numbers order the tables of a level by age.
-    pub fn place(mut self, store: &Arc<Store>, level: Level) -> Result<Arc<Table>> {
-        self.file.rename(Name::Table(store.folder.new_number(), level.min(Level::BOTTOM)))?;
-        Ok(Arc::new(Table::new(store, self.file, self.summary, &mut self.blobs)))
-    }
+/// What the tables of one flush or compaction have in common.
+#[derive(Clone)]
+pub(crate) struct Blueprint {
+    pub space: KeyspaceId,
+    pub info: KeyspaceInfo,
+    pub seq: Seq,
+    pub survivors: Survivors,
+    /// The length at which a table is full.
+    pub table_len: u64,
+    /// A table that is shorter than this is left for a pack to take.
+    pub packed_len: u64,
+    pub symbols: Option<Arc<Symbols>>,
+    pub sample: Sample,
 }
 
 /// An entry in [`TableBuilder::staged`], where its key is followed by its payload.
@@ -46,6 +51,7 @@ struct Staged {
 
 pub(crate) struct TableBuilder {
     store: Arc<Store>,
+    blueprint: Blueprint,
     layout: Layout,
     encoder: Encoder,
     /// Entries wait here because compressing many values at once is much faster.
@@ -63,17 +69,14 @@ pub(crate) struct TableBuilder {
 }
 
 impl TableBuilder {
-    pub fn new(
-        store: &Arc<Store>,
-        info: &KeyspaceInfo,
-        symbols: Option<Arc<Symbols>>,
-        sample: Sample,
-    ) -> Result<Self> {
-        let file = FileWriter::create(&store.folder, Name::Temp, store.sizes.write_buffer)?;
-        Ok(Self {
+    pub fn new(store: &Arc<Store>, blueprint: Blueprint) -> Self {
+        let file = FileWriter::new(&store.folder, store.sizes.write_buffer);
+        let compression = blueprint.info.compression;
+        Self {
             store: store.clone(),
-            layout: Layout::new(file, info.compression == Compression::Dense),
-            encoder: Encoder::new(info.compression, symbols, sample),
+            layout: Layout::new(file, compression == Compression::Dense),
+            encoder: Encoder::new(compression, blueprint.symbols.clone(), blueprint.sample.clone()),
+            blueprint,
             staged: Vec::new(),
             waiting: Vec::new(),
             compressed: Default::default(),
@@ -83,14 +86,29 @@ impl TableBuilder {
             blob: None,
             older_blobs: BTreeMap::new(),
             expiry: ExpirySample::new(),
-        })
+        }
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
         let blob_len = self.blob.as_ref().map_or(0, BlobWriter::len);
-        self.layout.data_len() + blob_len >= self.store.sizes.table
-            || self.layout.index_len() >= self.store.sizes.table_index
+        self.layout.data_len() + blob_len >= self.blueprint.table_len || self.is_index_full()
+    }
+
+    #[inline]
+    fn is_index_full(&self) -> bool {
+        self.layout.index_len() >= self.store.sizes.table_index
+    }
+
+    /// A table that may yet go into a pack keeps its large values, which would need a file.
+    #[inline]
+    fn belongs_in_blob(&self, value: &[u8]) -> bool {
+        let Blueprint { info, packed_len, .. } = &self.blueprint;
+        let len_with_it = || self.layout.data_len() + (self.staged.len() + value.len()) as u64;
+        let overfills_block =
+            info.compression == Compression::Dense && value.len() > LARGEST_DENSE_VALUE;
+        value.len() >= LARGE_VALUE
+            && (self.blob.is_some() || overfills_block || len_with_it() >= *packed_len)
     }
 
     /// Adds an entry whose body is plain.
@@ -100,7 +118,7 @@ impl TableBuilder {
             return self.stage(key, entry, !entry.body.is_empty(), 0);
         }
         let mut buffer = take(&mut self.compressed.0);
-        let large = entry.body.len() >= LARGE_VALUE;
+        let large = self.belongs_in_blob(entry.body);
         let entry = match self.encoder.compress_long(entry.body, !large, &mut buffer) {
             true => Entry { codec: Codec::Lz4, body: &buffer, ..entry },
             false => entry,
@@ -135,6 +153,9 @@ impl TableBuilder {
                 self.symbols_fixed = true;
                 self.symbol_usage.note(entry.body, symbols);
             }
+            if entry.codec == Codec::Lz4 && self.belongs_in_blob(entry.body) {
+                return self.add_to_blob(key, entry);
+            }
             return self.stage(key, entry, false, 0);
         }
         let mut value = take(&mut self.expanded);
@@ -145,10 +166,7 @@ impl TableBuilder {
     }
 
     fn add_to_blob(&mut self, key: &[u8], entry: Entry<'_>) -> Result<()> {
-        let blob = match &mut self.blob {
-            Some(blob) => blob,
-            none => none.insert(BlobWriter::create(&self.store, key)?),
-        };
+        let blob = self.blob.get_or_insert_with(|| BlobWriter::new(&self.store, key));
         let pointer = blob.add(key, entry.body)?;
         let mut body = Vec::new();
         pointer.encode(&mut body);
@@ -215,16 +233,16 @@ impl TableBuilder {
         Ok(())
     }
 
-    /// Writes and syncs the files. There must be an entry or a range tombstone. Also returns the
-    /// symbols, for the next table to inherit.
+    /// Writes and syncs the files, unless a pack is to take the table. There must be an entry or a range tombstone.
+    /// Also returns the symbols, for the next table to inherit.
     pub fn finish(
         mut self,
-        (space, info): (KeyspaceId, &KeyspaceInfo),
-        seq: Seq,
         ranges: &[KeyRange],
         deleted_bytes: u64,
     ) -> Result<(Draft, Option<Arc<Symbols>>)> {
         self.drain()?;
+        self.layout.census.is_full = self.is_index_full();
+        let Blueprint { space, info, seq, survivors, packed_len, .. } = self.blueprint;
         let mut used = take(&mut self.older_blobs);
         if let Some(blob) = self.blob.take() {
             let file = Arc::new(blob.finish()?);
@@ -246,10 +264,15 @@ impl TableBuilder {
             blobs: used.iter().map(blob_use).collect(),
             census: Some(self.layout.census),
         };
-        let label = Label { space, info: info.clone(), summary };
+        let label = Label { space, info, summary, survivors };
         let symbols = self.encoder.symbols.as_ref().and_then(|all| self.symbol_usage.used_of(all));
         let file = self.layout.finish(&label, ranges, symbols.as_ref())?;
-        let blobs = used.into_iter().map(|(number, (file, _))| (number, file)).collect();
-        Ok((Draft { file, summary: label.summary, blobs }, self.encoder.symbols))
+        let end = file.place();
+        let body = match end.offset < packed_len {
+            true => Body::Unwritten(file.into_bytes()),
+            false => Body::File(file.finish()?),
+        };
+        let blobs = used.into_values().map(|(file, _)| file).collect();
+        Ok((Draft { body, salt: end.file, summary: label.summary, blobs }, self.encoder.symbols))
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::block::Block;
 use super::meta::Meta;
+use super::partitions::Partition;
 use super::{DecodedBatch, Extent, Table};
 use crate::env::clock::Timestamp;
 use crate::error::Result;
@@ -44,7 +45,7 @@ fn step(at: &mut usize, count: usize, direction: Direction) -> bool {
 pub(crate) struct TableCursor<'a> {
     pub table: &'a Table,
     meta: &'a Meta,
-    partition: usize,
+    partition: Partition,
     index: Spot<'a>,
     data: Spot<'a>,
     data_at: Extent,
@@ -63,7 +64,7 @@ impl<'a> TableCursor<'a> {
         Ok(Self {
             table,
             meta: table.meta()?,
-            partition: 0,
+            partition: Partition::default(),
             index: Spot::default(),
             data: Spot::default(),
             data_at: Extent { offset: 0, len: 0 },
@@ -87,12 +88,16 @@ impl<'a> TableCursor<'a> {
     }
 
     pub fn seek(&mut self, target: &[u8], direction: Direction) -> Result<bool> {
-        (self.scanned, self.requested, self.read_ahead_at) = (0, 0, READ_AHEAD.start);
-        if self.meta.partition_count() == 0 {
-            return Ok(false);
-        }
-        self.partition = self.meta.fences.rank(target).saturating_sub(1);
-        self.table.prefetch_data(self.meta, self.partition);
+        self.scanned = 0;
+        self.requested = 0;
+        self.read_ahead_at = READ_AHEAD.start;
+        let partitions = &self.meta.partitions;
+        self.partition = match partitions.find(&self.table.file, target)? {
+            Some(partition) => partition,
+            None if partitions.count == 0 => return Ok(false),
+            None => partitions.get(&self.table.file, 0)?,
+        };
+        self.table.prefetch_data(&self.partition);
         self.load_index(direction)?;
         let rank = |spot: &Spot<'_>| Block::new(&spot.bytes)?.rank(target);
         let (blocks, _) = rank(&self.index).ok_or_else(|| self.table.malformed(self.index_at()))?;
@@ -110,10 +115,10 @@ impl<'a> TableCursor<'a> {
 
     /// Moves to the first entry of one of the table's partitions.
     pub fn seek_partition(&mut self, partition: usize) -> Result<bool> {
-        if partition >= self.meta.partition_count() {
+        if partition >= self.meta.partitions.count {
             return Ok(false);
         }
-        self.partition = partition;
+        self.partition = self.meta.partitions.get(&self.table.file, partition)?;
         self.load_index(Forward)?;
         self.load_data(Forward)?;
         self.land()
@@ -166,9 +171,11 @@ impl<'a> TableCursor<'a> {
     #[inline(never)]
     fn next_block(&mut self, direction: Direction) -> Result<bool> {
         if !self.index.step(direction) {
-            if !step(&mut self.partition, self.meta.partition_count(), direction) {
+            let partitions = &self.meta.partitions;
+            if !step(&mut self.partition.number, partitions.count, direction) {
                 return Ok(false);
             }
+            self.partition = partitions.get(&self.table.file, self.partition.number)?;
             self.load_index(direction)?;
         }
         self.scanned += self.data_at.len as u64;
@@ -188,12 +195,12 @@ impl<'a> TableCursor<'a> {
         };
         let wanted = self.requested.saturating_sub(self.scanned)..2 * window;
         self.table.file.read_ahead(ahead(self.data_at.offset, wanted));
-        (self.read_ahead_at, self.requested) =
-            (self.scanned + window / 2, self.scanned + 2 * window);
+        self.read_ahead_at = self.scanned + window / 2;
+        self.requested = self.scanned + 2 * window;
     }
 
     fn index_at(&self) -> Extent {
-        Extent::of_index_block(self.meta, self.partition)
+        Extent::of_index_block(&self.partition)
     }
 
     fn load_index(&mut self, direction: Direction) -> Result<()> {

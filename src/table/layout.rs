@@ -2,12 +2,13 @@
 
 use super::block::BlockBuilder;
 use super::filter::{self, LINE_LEN};
-use super::meta::{self, Contents, Label, Listed};
+use super::meta::{self, Contents, Label};
+use super::partitions::Listed;
 use super::summary::Census;
 use super::symbols::Symbols;
-use crate::env::fs::{DataFile, FileWriter};
+use crate::env::fs::FileWriter;
 use crate::error::Result;
-use crate::format::encoding::{CHECKSUM_LEN, Encode};
+use crate::format::encoding::{CHECKSUM_LEN, Decoder, Encode};
 use crate::format::entry::{Entry, Kind};
 use crate::key::hash::KeyHash;
 use crate::key::order::{KeyRange, shared_len};
@@ -34,8 +35,9 @@ pub(super) struct Layout {
     partition_len: usize,
     filters: Vec<[u8; LINE_LEN]>,
     indexes: Vec<u8>,
-    partitions: Vec<Listed>,
-    fence_bytes: usize,
+    /// Their list, encoded.
+    partitions: Vec<u8>,
+    partition_count: usize,
     scratch: (Vec<u8>, Vec<u8>),
 }
 
@@ -57,7 +59,7 @@ impl Layout {
             filters: Vec::new(),
             indexes: Vec::new(),
             partitions: Vec::new(),
-            fence_bytes: 0,
+            partition_count: 0,
             scratch: Default::default(),
         }
     }
@@ -70,7 +72,7 @@ impl Layout {
     /// What is held in memory until the end.
     #[inline]
     pub fn index_len(&self) -> usize {
-        self.filters.len() * LINE_LEN + self.indexes.len() + self.fence_bytes
+        self.filters.len() * LINE_LEN + self.indexes.len() + 2 * self.partitions.len()
     }
 
     #[inline]
@@ -123,18 +125,19 @@ impl Layout {
 
     fn close_partition(&mut self) {
         let fence = self.index.first_key().to_vec();
-        let lines = self.filters.len();
+        let earlier_lines = self.filters.len();
         filter::build(&self.hashes[..self.partition_keys], &mut self.filters);
         self.hashes.drain(..self.partition_keys);
         let index = self.index.finish();
         self.indexes.extend_from_slice(index);
-        self.fence_bytes += 64 + 2 * fence.len();
-        self.partitions.push(Listed {
-            fence,
-            data_len: std::mem::take(&mut self.partition_len),
-            filter_lines: self.filters.len() - lines,
-            index_len: index.len() + CHECKSUM_LEN,
-        });
+        let listed = Listed {
+            fence: &fence,
+            data_len: std::mem::take(&mut self.partition_len) as u32,
+            filter_len: ((self.filters.len() - earlier_lines) * LINE_LEN) as u32,
+            index_len: (index.len() + CHECKSUM_LEN) as u32,
+        };
+        listed.encode(&mut self.partitions);
+        self.partition_count += 1;
     }
 
     /// Ends the entries, and returns the range of their keys if there are any.
@@ -152,23 +155,29 @@ impl Layout {
         label: &Label,
         ranges: &[KeyRange],
         symbols: Option<&Symbols>,
-    ) -> Result<DataFile> {
-        let filters_at = self.data_len().next_multiple_of(LINE_LEN as u64);
-        self.file.write(&[0; LINE_LEN][..(filters_at - self.data_len()) as usize])?;
+    ) -> Result<FileWriter> {
+        self.file.align(LINE_LEN)?;
+        let filters_at = self.data_len();
         for line in &mut self.filters {
             filter::seal(line, self.file.place());
             self.file.write(line)?;
         }
         let mut indexes = &self.indexes[..];
-        for partition in &self.partitions {
-            let (index, rest) = indexes.split_at(partition.index_len - CHECKSUM_LEN);
+        let mut list = Decoder(&self.partitions);
+        while let Some(partition) = Listed::decode(&mut list) {
+            let (index, rest) = indexes.split_at(partition.index_len as usize - CHECKSUM_LEN);
             self.file.write_sealed(index)?;
             indexes = rest;
         }
-        let deflated = self.deflated;
-        let partitions = &self.partitions[..];
-        let contents = Contents { ranges, deflated, symbols, filters_at, partitions };
+        let contents = Contents {
+            ranges,
+            deflated: self.deflated,
+            symbols,
+            filters_at,
+            partition_count: self.partition_count,
+            partitions: &self.partitions,
+        };
         meta::write(&mut self.file, label, &contents)?;
-        self.file.finish()
+        Ok(self.file)
     }
 }

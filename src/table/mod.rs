@@ -4,22 +4,25 @@
 //! follows from their levels, and a snapshot keeps its moment by holding on to the tables of it.
 //!
 //! The entries are in data blocks of a few hundred bytes. A *partition* is up to 32 of them, with an
-//! index block and a filter. Only the list of partitions is kept on the heap. All else is read from
-//! the file each time, and checked whenever an answer rests on it, so there is no cache to size or
-//! to go bad.
+//! index block and a filter. Only the list of partitions is kept on the heap, as far as memory allows.
+//! All else is read from the file each time, and checked whenever an answer rests on it, so there is
+//! no cache to size or to go bad.
 
 pub(crate) mod blob;
 mod block;
 mod builder;
 mod cursor;
 mod decoded_batch;
+mod draft;
 mod encoder;
 pub(crate) mod fences;
 mod filter;
-mod footer;
 mod layout;
 mod meta;
+pub(crate) mod pack;
+mod partitions;
 mod salvage;
+mod shared_files;
 mod store;
 mod summary;
 mod survey;
@@ -27,19 +30,19 @@ mod symbols;
 mod value;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use block::Block;
-pub(crate) use builder::{Draft, TableBuilder};
+pub(crate) use builder::{Blueprint, TableBuilder};
 pub(crate) use cursor::TableCursor;
 pub(crate) use decoded_batch::DecodedBatch;
+pub(crate) use draft::Draft;
 pub(crate) use encoder::{LONG_VALUE, Sample};
-use footer::Footer;
 pub(crate) use meta::Label;
 use meta::Meta;
+use partitions::Partition;
 pub(crate) use salvage::{Finding, salvage};
-use store::Charge;
+pub(crate) use shared_files::SharedFiles;
 pub(crate) use store::Store;
 pub(crate) use summary::Summary;
 use survey::Survey;
@@ -47,9 +50,10 @@ pub(crate) use symbols::Symbols;
 pub(crate) use value::ValueBuffer;
 
 use crate::env::cpu;
-use crate::env::fs::{DataFile, Name};
+use crate::env::fs::{DataFile, Footer, Magic, Name, StoredFile};
 use crate::env::lock::Mutex;
-use crate::error::{Error, ErrorKind, Result};
+use crate::env::memory::{Charge, Item};
+use crate::error::{Error, Result};
 use crate::format::encoding::{CHECKSUM_LEN, Decoder};
 use crate::format::entry::Entry;
 use crate::format::number::{FileNumber, Level};
@@ -59,17 +63,30 @@ use crate::key::order::{KeyRange, containing};
 /// No data block is larger: it has 16 KiB of entries or one entry, and a key has at most 64 KiB.
 const MAX_BLOCK_LEN: usize = 128 << 10;
 
-/// The blob files of the tables being opened, so that each gets one handle.
-pub(crate) type BlobFiles = HashMap<FileNumber, Arc<DataFile>>;
+/// What a table's name says, or its pack's directory. It orders tables for a repair.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct TableId {
+    pub number: FileNumber,
+    /// That of its run, but in quarantine, where the run has a deeper one.
+    pub level: Level,
+}
+
+impl TableId {
+    fn new(number: FileNumber, level: Level) -> Self {
+        Self { number, level: level.min(Level::BOTTOM) }
+    }
+}
 
 pub(crate) struct Table {
-    meta: OnceLock<(Meta, Charge)>,
+    meta: OnceLock<Meta>,
     pub file: DataFile,
     pub summary: Summary,
+    pub id: TableId,
     /// In the order of `summary.blobs`.
     pub blobs: Box<[Arc<DataFile>]>,
     survey: Mutex<Option<Arc<Survey>>>,
-    charge: Charge,
+    store: Arc<Store>,
+    _charges: [Charge; 2],
 }
 
 /// Where a block lies, checksum included.
@@ -102,63 +119,71 @@ impl Extent {
     }
 
     #[inline]
-    fn of_index_block(meta: &Meta, partition: usize) -> Self {
-        let [this, next] = [partition, partition + 1].map(|at| meta.partitions[at].index);
-        Self { offset: this.into(), len: (next - this) as usize }
+    fn of_index_block(Partition { start, end, .. }: &Partition) -> Self {
+        Self { offset: start.index.into(), len: (end.index - start.index) as usize }
     }
 
     #[inline]
-    fn of_filter_line(meta: &Meta, partition: usize, hash: KeyHash) -> Self {
-        let [this, next] = [partition, partition + 1].map(|at| meta.partitions[at].filter as usize);
-        let line = hash.slot((next - this) / filter::LINE_LEN);
-        Self { offset: (this + line * filter::LINE_LEN) as u64, len: filter::LINE_LEN }
+    fn of_filter_line(Partition { start, end, .. }: &Partition, hash: KeyHash) -> Self {
+        let line = hash.slot((end.filter - start.filter) as usize / filter::LINE_LEN);
+        let offset = u64::from(start.filter) + (line * filter::LINE_LEN) as u64;
+        Self { offset, len: filter::LINE_LEN }
     }
 }
 
 impl Table {
-    /// Describes a table without touching its file.
-    pub fn new(
+    fn new(
         store: &Arc<Store>,
+        id: TableId,
         file: DataFile,
         summary: Summary,
-        blobs: &mut BlobFiles,
+        blobs: Box<[Arc<DataFile>]>,
     ) -> Self {
-        let blob = |blob: &summary::BlobUse| {
-            let folder = store.folder.clone();
-            let name = Name::Blob(blob.number);
-            let file = || Arc::new(DataFile::new(folder, name, blob.number, blob.file_len));
-            blobs.entry(blob.number).or_insert_with(file).clone()
-        };
-        let blobs: Box<[_]> = summary.blobs.iter().map(blob).collect();
+        // Its run and its index each keep a copy of a key.
         let keys = 2 * (summary.span.start.len() + summary.span.end.len());
-        let charge = store.charge(size_of::<Self>() + 256 + keys + 32 * blobs.len());
-        Self { meta: OnceLock::new(), file, summary, blobs, survey: Mutex::default(), charge }
+        let heap = size_of::<Self>() + 256 + keys + 32 * blobs.len();
+        let _charges = [
+            store.memory.charge(Item::Tables, heap as u64),
+            store.memory.charge(Item::TableFiles, file.len),
+        ];
+        let store = store.clone();
+        let survey = Mutex::default();
+        Self { meta: OnceLock::new(), file, summary, id, blobs, survey, store, _charges }
     }
 
-    /// Opens a table of which only the name is known.
-    pub fn discover(store: &Arc<Store>, name: Name) -> Result<(Label, Self)> {
-        let (_, len) = store.folder.open(name)?;
-        let mut file = DataFile::new(store.folder.clone(), name, FileNumber(0), len);
-        file.salt = Footer::read(&file, meta::MAGIC)?.salt;
-        let (label, _) = meta::read(&file, store)?;
-        let table = Self::new(store, file, label.summary.clone(), &mut BlobFiles::new());
-        Ok((label, table))
-    }
-
-    /// Whether the table or blob file of this name ends as only ours do.
-    pub fn has_our_footer(store: &Store, name: Name) -> Result<bool> {
-        let (_, len) = store.folder.open(name)?;
-        let file = DataFile::new(store.folder.unmapped(), name, FileNumber(0), len);
-        let magic = if matches!(name, Name::Blob(_)) { blob::MAGIC } else { meta::MAGIC };
-        match Footer::read(&file, magic) {
-            Err(error) if error.kind() == ErrorKind::Corruption => Ok(false),
-            read => read.map(|_| true),
+    /// Opens the tables of a file of which only the name is known: one table, or a pack.
+    pub fn discover(store: &Arc<Store>, name: Name) -> Vec<Result<(Label, Self)>> {
+        let locate = || {
+            let stored = Arc::new(StoredFile::find(&store.folder, name)?);
+            Ok(match name {
+                Name::Table(number, level) => {
+                    vec![(TableId { number, level }, Footer::open(stored, Magic::TABLE)?.0)]
+                }
+                _ => pack::members(&stored)?.iter().map(|it| (it.id, it.within(&stored))).collect(),
+            })
+        };
+        let open = |(id, file): (TableId, DataFile)| {
+            let (label, _) = meta::read(&file, store)?;
+            let table = SharedFiles::new(store).table(id, file, label.summary.clone());
+            Ok((label, table))
+        };
+        match locate() {
+            Ok(found) => found.into_iter().map(open).collect(),
+            Err(error) => vec![Err(error)],
         }
     }
 
-    /// A handle on the files of the same names in another store.
-    pub fn reopened(&self, store: &Arc<Store>, blobs: &mut BlobFiles) -> Self {
-        Self::new(store, self.file.reopened(&store.folder), self.summary.clone(), blobs)
+    /// Whether its index takes more of the heap than it would get now. A damaged table keeps its own.
+    pub fn has_oversized_index(&self) -> bool {
+        let allowed = self.store.sizes.index(&self.store.memory, self.file.len);
+        self.meta.get().is_some_and(|meta| meta.partitions.is_oversized(allowed))
+            && !self.is_damaged()
+    }
+
+    /// The same table, with nothing of its file on the heap.
+    pub fn unloaded(&self) -> Self {
+        let file = self.file.reopened(self.file.stored.clone());
+        Self::new(&self.store, self.id, file, self.summary.clone(), self.blobs.clone())
     }
 
     /// Whether a read has met damage in it, or in a large value that it points to.
@@ -166,10 +191,9 @@ impl Table {
         self.file.damage().is_some()
     }
 
-    /// Its number, and the level in its name. In quarantine, its run has a deeper one.
-    pub fn id(&self) -> (FileNumber, Level) {
-        let Name::Table(number, level) = self.file.name else { unreachable!("named when placed") };
-        (number, level)
+    /// The number of the pack that it lies in.
+    pub fn pack(&self) -> Option<FileNumber> {
+        if let Name::Pack(number) = self.file.stored.name { Some(number) } else { None }
     }
 
     pub fn span(&self) -> &KeyRange {
@@ -181,22 +205,20 @@ impl Table {
         self.summary.blobs.iter().fold(self.file.len, |sum, blob| sum.saturating_add(blob.used))
     }
 
-    /// The table's file and its blob files.
-    pub fn files(&self) -> impl Iterator<Item = &DataFile> {
-        [&self.file].into_iter().chain(self.blobs.iter().map(|blob| &**blob))
+    /// The file that it lies in, and its blob files.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
+        [&self.file.stored].into_iter().chain(self.blobs.iter().map(|blob| &blob.stored))
     }
 
     #[inline]
     pub fn meta(&self) -> Result<&Meta> {
-        self.meta.get().map_or_else(|| self.load_meta(), |(meta, _)| Ok(meta))
+        self.meta.get().map_or_else(|| self.load_meta(), Ok)
     }
 
     #[cold]
     fn load_meta(&self) -> Result<&Meta> {
-        let store = &self.charge.store;
-        let (_, meta) = meta::read(&self.file, store)?;
-        let charge = store.charge(meta.heap_bytes());
-        Ok(&self.meta.get_or_init(|| (meta, charge)).0)
+        let (_, meta) = meta::read(&self.file, &self.store)?;
+        Ok(self.meta.get_or_init(|| meta))
     }
 
     /// The range tombstone that deletes `key` from older tables.
@@ -207,7 +229,7 @@ impl Table {
 
     /// At least 1.
     pub fn partition_count(&self) -> Result<u64> {
-        Ok(self.meta()?.partition_count().max(1) as u64)
+        Ok(self.meta()?.partitions.count.max(1) as u64)
     }
 
     /// An estimate of how much of the weight lies in `range`.
@@ -215,20 +237,21 @@ impl Table {
         if range.intersection(self.span()) == *self.span() {
             return self.weight();
         }
-        self.meta().map_or(0, |meta| {
-            let partitions =
-                meta.fences.rank(&range.end).saturating_sub(meta.fences.rank(&range.start));
-            self.weight() / meta.partition_count().max(1) as u64 * partitions as u64
-        })
+        let Ok(Meta { partitions, .. }) = self.meta() else { return 0 };
+        let rank =
+            |key| partitions.find(&self.file, key).ok().flatten().map_or(0, |it| it.number + 1);
+        let within = rank(&range.end).saturating_sub(rank(&range.start));
+        self.weight() / partitions.count.max(1) as u64 * within as u64
     }
 
     /// Starts loading the filter line and index block that [`Self::locate`] will read.
     pub fn prefetch_index(&self, key: &[u8], hash: KeyHash) {
-        if let Ok(meta) = self.meta()
-            && let Some(partition) = meta.fences.rank(key).checked_sub(1)
+        if let Ok(Meta { partitions, .. }) = self.meta()
+            && !partitions.is_thinned()
+            && let Ok(Some(partition)) = partitions.find(&self.file, key)
         {
-            self.prefetch(Extent::of_filter_line(meta, partition, hash));
-            self.prefetch(Extent::of_index_block(meta, partition));
+            self.prefetch(Extent::of_filter_line(&partition, hash));
+            self.prefetch(Extent::of_index_block(&partition));
         }
     }
 
@@ -240,30 +263,29 @@ impl Table {
     /// Touches the middle of a partition's data blocks before it is known which of them is wanted.
     /// That loads their page table entries, which takes as long as loading a block.
     #[inline]
-    fn prefetch_data(&self, meta: &Meta, partition: usize) {
-        let [this, next] = [partition, partition + 1].map(|at| meta.partitions[at].data);
-        self.file.peek(this.midpoint(next).into(), 1).inspect(|byte| cpu::prefetch(byte.as_ptr()));
+    fn prefetch_data(&self, Partition { start, end, .. }: &Partition) {
+        let middle = self.file.peek(start.data.midpoint(end.data).into(), 1);
+        middle.inspect(|byte| cpu::prefetch(byte.as_ptr()));
     }
 
     /// The only data block that can hold `key`, which is then on its way into the cache. If the key
     /// is `likely` to be here, its index block is loaded without waiting for the filter's answer.
     #[inline]
     pub fn locate(&self, key: &[u8], hash: KeyHash, likely: bool) -> Result<Option<Lead>> {
-        let meta = self.meta()?;
-        let Some(partition) = meta.fences.rank(key).checked_sub(1) else { return Ok(None) };
-        let line_at = Extent::of_filter_line(meta, partition, hash);
-        let index_at = Extent::of_index_block(meta, partition);
+        let partitions = &self.meta()?.partitions;
+        let Some(partition) = partitions.find(&self.file, key)? else { return Ok(None) };
+        let line_at = Extent::of_filter_line(&partition, hash);
+        let index_at = Extent::of_index_block(&partition);
         if likely {
             self.prefetch(index_at);
         }
         if !self.may_contain(line_at, hash)? {
             return Ok(None);
         }
-        self.prefetch_data(meta, partition);
+        self.prefetch_data(&partition);
         let sealed = self.file.read_raw(index_at.offset, index_at.len)?;
         let index = &sealed[..sealed.len().saturating_sub(CHECKSUM_LEN)];
-        match Extent::for_key(index, key).filter(|at| at.offset < meta.partitions[0].filter.into())
-        {
+        match Extent::for_key(index, key).filter(|at| at.offset < partitions.filters().start) {
             Some(data_at) => {
                 self.prefetch(data_at);
                 Ok(Some(Lead { index_at, data_at }))
@@ -338,11 +360,10 @@ impl Table {
 
     /// Checks what a scan does not read: that the filters are intact.
     pub fn check_filters(&self, mut damaged: impl FnMut(Error)) -> Result<()> {
-        let partitions = &self.meta()?.partitions;
-        let lines = partitions[0].filter..partitions[partitions.len() - 1].filter;
-        self.file.read_ahead(lines.start.into()..self.file.len);
+        let lines = self.meta()?.partitions.filters();
+        self.file.read_ahead(lines.start..self.file.len);
         for offset in lines.step_by(filter::LINE_LEN) {
-            self.file.read(offset.into(), filter::LINE_LEN).map(drop).unwrap_or_else(&mut damaged);
+            self.file.read(offset, filter::LINE_LEN).map(drop).unwrap_or_else(&mut damaged);
         }
         Ok(())
     }

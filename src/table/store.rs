@@ -1,6 +1,5 @@
 //! What all the tables of one database share.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use fsst::Compressor;
@@ -8,14 +7,15 @@ use fsst::Compressor;
 use super::symbols::Symbols;
 use crate::env::fs::Folder;
 use crate::env::lock::Mutex;
+use crate::env::memory::{Account, Item};
 use crate::env::sizes::Sizes;
 
 pub(crate) struct Store {
     pub folder: Arc<Folder>,
     pub sizes: Sizes,
+    pub memory: Arc<Account>,
     /// Training takes 3 MiB, so one thread does it at a time.
     pub(super) training: Mutex<()>,
-    table_bytes: AtomicUsize,
     symbols: Mutex<Vec<Weak<Symbols>>>,
     /// The symbols that were last compressed with. Keyspaces often hold like values, and building a
     /// compressor takes longer than writing a small table.
@@ -23,19 +23,26 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub fn new(folder: Arc<Folder>, sizes: Sizes) -> Arc<Self> {
-        let (training, table_bytes, symbols, latest) = Default::default();
-        Arc::new(Self { folder, sizes, training, table_bytes, symbols, latest })
+    pub fn new(folder: Arc<Folder>, sizes: Sizes, memory: Arc<Account>) -> Arc<Self> {
+        Arc::new(Self {
+            folder,
+            sizes,
+            memory,
+            training: Mutex::default(),
+            symbols: Mutex::default(),
+            latest: Mutex::default(),
+        })
+    }
+
+    /// A store for another folder, or another handle on this one. It counts towards the same limit.
+    pub fn beside(&self, folder: Arc<Folder>) -> Arc<Self> {
+        Self::new(folder, self.sizes, self.memory.clone())
     }
 
     /// The heap that live tables take for their summaries, indexes and symbols.
     pub fn heap_bytes(&self) -> usize {
-        self.table_bytes.load(Relaxed) + self.symbols.lock().len() * size_of::<Symbols>()
-    }
-
-    /// What all memtables together may take.
-    pub fn memtable_budget(&self) -> usize {
-        self.sizes.memtables(self.heap_bytes())
+        let tables = self.memory.own(Item::Tables) + self.memory.own(Item::Indexes);
+        tables as usize + self.symbols.lock().len() * size_of::<Symbols>()
     }
 
     /// Gives the parts of one set of symbols one home. That saves memory, and lets a compaction
@@ -63,22 +70,5 @@ impl Store {
             *latest = Some((symbols.clone(), Arc::new(symbols.compressor()?)));
         }
         latest.as_ref().map(|(_, compressor)| compressor.clone())
-    }
-
-    /// Counts `bytes` in [`Self::heap_bytes`] until the result drops.
-    pub(super) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
-        self.table_bytes.fetch_add(bytes, Relaxed);
-        Charge { store: self.clone(), bytes }
-    }
-}
-
-pub(super) struct Charge {
-    pub store: Arc<Store>,
-    bytes: usize,
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.store.table_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }

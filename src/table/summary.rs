@@ -31,11 +31,14 @@ pub(crate) struct Census {
     pub digest: KeyDigest,
     pub first_expiry: Option<Timestamp>,
     pub has_unmerged: bool,
+    /// It was ended because it could take no more, so joining it to others would gain nothing.
+    pub is_full: bool,
 }
 
 impl Census {
     fn encode(census: Option<Self>, out: &mut Vec<u8>) {
-        out.push(census.map_or(0, |census| 1 + u8::from(census.has_unmerged)));
+        let flags = |it: Self| 1 | u8::from(it.has_unmerged) << 1 | u8::from(it.is_full) << 2;
+        out.push(census.map_or(0, flags));
         if let Some(census) = census {
             out.extend_from_slice(&census.digest.0.to_le_bytes());
             out.varint(census.first_expiry.map_or(0, |time| time.0.saturating_add(1)));
@@ -43,13 +46,15 @@ impl Census {
     }
 
     fn decode(input: &mut Decoder<'_>) -> Option<Option<Self>> {
-        let has_unmerged = match input.byte()? {
-            0 => return Some(None),
-            tag => tag == 2,
-        };
+        let flags = input.byte()?;
+        if flags == 0 {
+            return Some(None);
+        }
+        let has_unmerged = flags & 2 != 0;
+        let is_full = flags & 4 != 0;
         let digest = KeyDigest(u128::from_le_bytes(input.array()?));
         let first_expiry = input.varint::<u64>()?.checked_sub(1).map(Timestamp);
-        Some(Some(Self { digest, first_expiry, has_unmerged }))
+        Some(Some(Self { digest, first_expiry, has_unmerged, is_full }))
     }
 }
 
@@ -65,6 +70,10 @@ impl Summary {
     /// Whether it is known to hold operands that could not be folded.
     pub fn has_unmerged(&self) -> bool {
         self.census.is_some_and(|census| census.has_unmerged)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.census.is_some_and(|census| census.is_full)
     }
 
     /// `blobs` is sorted.

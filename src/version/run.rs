@@ -27,24 +27,41 @@ pub(crate) fn beneath(runs: &[Arc<Run>], level: Level) -> &[Arc<Run>] {
     &runs[runs.partition_point(|run| run.level <= level)..]
 }
 
+/// Tells a run from the others of its keyspace.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct RunId {
+    pub level: Level,
+    /// Higher for the newer runs of the top level, and 0 in all other levels.
+    pub ordinal: u64,
+}
+
 /// One or more tables of one level, in key order.
 pub(crate) struct Run {
     pub level: Level,
     pub tables: Vec<Arc<Table>>,
     /// Whether any table has a range tombstone.
     pub has_ranges: bool,
+    ordinal: u64,
     starts: Fences,
 }
 
 impl Run {
     /// `None` if there are no tables.
-    pub fn new(level: Level, mut tables: Vec<Arc<Table>>) -> Option<Arc<Self>> {
+    pub fn new(level: Level, tables: Vec<Arc<Table>>) -> Option<Arc<Self>> {
+        Self::with_id(RunId { level, ordinal: 0 }, tables)
+    }
+
+    pub(super) fn with_id(id: RunId, mut tables: Vec<Arc<Table>>) -> Option<Arc<Self>> {
         tables.first()?;
         tables.sort_by(|a, b| a.span().start.cmp(&b.span().start));
         let starts: Vec<_> = tables.iter().map(|table| &table.span().start[..]).collect();
         let starts = Fences::new(&starts);
         let has_ranges = tables.iter().any(|table| table.summary.range_tombstones > 0);
-        Some(Arc::new(Self { level, tables, has_ranges, starts }))
+        Some(Arc::new(Self { level: id.level, tables, has_ranges, ordinal: id.ordinal, starts }))
+    }
+
+    pub(super) fn id(&self) -> RunId {
+        RunId { level: self.level, ordinal: self.ordinal }
     }
 
     /// Some of this run's tables, as a run of the same level.

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use super::manifest::Manifest;
-use super::{Edit, Version};
-use crate::env::fs::Lock;
+use super::{Edit, Version, beneath};
+use crate::env::fs::{Lock, StoredFile};
 use crate::env::health::Health;
 use crate::env::lock::Mutex;
 use crate::env::timekeeper::Timekeeper;
 use crate::error::{Error, Result};
-use crate::format::encoding::Format;
-use crate::format::number::KeyspaceId;
+use crate::format::number::{KeyspaceId, Level};
 use crate::key::order::KeyRange;
-use crate::table::Store;
+use crate::table::{Store, Table};
 
 pub(crate) struct VersionSet {
     store: Arc<Store>,
@@ -64,40 +63,47 @@ impl VersionSet {
         let folder = &self.store.folder;
         // A new manifest would hide that the files which it lists have been deleted.
         folder.check_present().map_err(|error| self.health.fail(error))?;
-        let mut next = edit.applied_to(&state.manifest, &self.store, &state.reserved)?;
-        next.format = Format::CURRENT;
+        let adds_log = edit.added_log.is_some();
+        let (mut next, changes) = edit.applied_to(&state.manifest, &self.store, &state.reserved)?;
         next.timeline = self.clock.timeline();
 
-        let names = next.names();
-        if !names.is_subset(&state.manifest.names()) {
+        let added = changes.iter().flat_map(|change| &change.added).map(|(_, table)| table);
+        let new_files = files_beyond(&state.manifest, added, &next);
+        if adds_log || !new_files.is_empty() {
             folder.sync().map_err(|error| self.health.fail(error))?;
         }
         let staged = next.stage(folder).map_err(|error| self.health.fail_unless_full(error))?;
         // From here on either manifest may be the one that lasts, so the files of both are kept.
-        next.version.files().for_each(|file| file.set_obsolete(false));
+        new_files.iter().for_each(|file| file.set_obsolete(false));
         Manifest::publish(folder, staged).map_err(|error| self.health.fail(error))?;
 
+        let removed = changes.iter().flat_map(|change| &change.removed);
+        files_beyond(&next, removed, &state.manifest).iter().for_each(|file| file.retire());
         let version = next.version.clone();
         let old = std::mem::replace(&mut state.manifest, Arc::new(next));
-        for file in old.version.files().filter(|file| !names.contains(&file.name)) {
-            folder.note_obsolete(file.name);
-            file.set_obsolete(true);
-        }
+        // This may delete files, which is slow.
         drop(state);
+        drop(old);
         Ok(version)
     }
 
-    /// Reserves ranges that were chosen in `chosen_in`. `None` if their keyspaces have changed since.
+    /// Reserves ranges that were chosen in `chosen_in`. `None` if a flush has put tables beneath
+    /// the top level of their keyspaces since.
     pub fn reserve(
         &self,
-        ranges: Vec<(KeyspaceId, KeyRange)>,
+        mut ranges: Vec<(KeyspaceId, KeyRange)>,
         chosen_in: &Version,
     ) -> Option<Reservation<'_>> {
         let mut state = self.state.lock();
         debug_assert!(state.reserved.is_empty(), "one compaction step runs at a time");
-        let current = &state.manifest.version;
-        let is_unchanged = |space| std::ptr::eq(current.runs(space), chosen_in.runs(space));
+        let current = &*state.manifest.version;
+        // A new run at the top is newer than all that a job touches.
+        let is_unchanged = |space| {
+            let [now, then] = [current, chosen_in].map(|it| beneath(it.runs(space), Level::TOP));
+            now.iter().map(Arc::as_ptr).eq(then.iter().map(Arc::as_ptr))
+        };
         ranges.iter().all(|&(space, _)| is_unchanged(space)).then(|| {
+            ranges.sort_by_key(|&(space, _)| space);
             state.reserved = ranges;
             Reservation(self)
         })
@@ -110,6 +116,21 @@ impl VersionSet {
         self.store.folder.release();
         state.folder_lock = None;
     }
+}
+
+/// The files that `other` does not list, of some of the tables of `manifest` and of its edits.
+fn files_beyond<'a>(
+    other: &Manifest,
+    tables: impl Iterator<Item = &'a Arc<Table>>,
+    manifest: &'a Manifest,
+) -> Vec<Arc<StoredFile>> {
+    let of_tables = tables.flat_map(|table| table.files());
+    let of_tables = of_tables.filter(|file| !other.version.has_file(file.name));
+    let is_shared = |file: &StoredFile| other.edit_files().iter().any(|it| it.name == file.name);
+    let of_edits = manifest.edit_files().iter().filter(|file| !is_shared(file));
+    let mut files = Vec::from_iter(of_tables.chain(of_edits).cloned());
+    files.dedup_by_key(|file| file.name);
+    files
 }
 
 impl Drop for Reservation<'_> {

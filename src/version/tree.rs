@@ -4,10 +4,11 @@
 //! the bottom level lies the *quarantine*: damaged tables, and the older ones under them. They are
 //! read like any others, but no ordinary compaction touches them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::run::{Run, beneath, overlapping};
-use crate::format::number::Level;
+use super::run::{Run, RunId, beneath, overlapping, top_runs};
+use crate::format::number::{Generation, KeyspaceId, Level};
 use crate::table::Table;
 use crate::uid::Uid64;
 
@@ -15,6 +16,16 @@ use crate::uid::Uid64;
 pub(crate) struct Tree {
     pub runs: Arc<[Arc<Run>]>,
     /// No key that a retention has deleted is above this.
+    pub expired_through: Option<Uid64>,
+    /// Of the version in which it last changed.
+    pub generation: Generation,
+}
+
+/// How a tree differs from the one before. A table that has changed its run is in both lists.
+pub(super) struct TreeChange {
+    pub space: KeyspaceId,
+    pub removed: Vec<Arc<Table>>,
+    pub added: Vec<(RunId, Arc<Table>)>,
     pub expired_through: Option<Uid64>,
 }
 
@@ -25,6 +36,18 @@ pub(crate) enum Target {
     Level(Level),
     /// Into the run of the tables that they replace.
     InPlace,
+}
+
+impl Target {
+    pub const TOP: Self = Self::Level(Level::TOP);
+
+    /// The level of the tables that take the place of `replaced`.
+    pub fn level(self, runs: &[Arc<Run>], replaced: &[Arc<Table>]) -> Level {
+        match self {
+            Self::Level(level) => level,
+            Self::InPlace => runs[Tree::position(runs, &replaced[0])].level,
+        }
+    }
 }
 
 impl Tree {
@@ -40,9 +63,9 @@ impl Tree {
     }
 
     pub fn replace(&mut self, removed: &[Arc<Table>], added: Vec<Arc<Table>>, target: Target) {
-        let mut numbers = Vec::from_iter(removed.iter().map(|table| table.id().0));
+        let mut numbers = Vec::from_iter(removed.iter().map(|table| table.id.number));
         numbers.sort_unstable();
-        let stays = |table: &&Arc<Table>| numbers.binary_search(&table.id().0).is_err();
+        let stays = |table: &&Arc<Table>| numbers.binary_search(&table.id.number).is_err();
         let joined = match target {
             Target::InPlace => Some(Self::position(&self.runs, &removed[0])),
             Target::Level(Level::TOP) => None,
@@ -52,7 +75,9 @@ impl Tree {
         let mut added = Some(added);
         let mut runs = Vec::new();
         if let (None, Target::Level(level)) = (joined, target) {
-            runs.extend(added.take().and_then(|tables| Run::new(level, tables)));
+            let newest = top_runs(&self.runs).first().filter(|_| level == Level::TOP);
+            let id = RunId { level, ordinal: newest.map_or(0, |run| run.id().ordinal + 1) };
+            runs.extend(added.take().and_then(|tables| Run::with_id(id, tables)));
         }
         for (at, run) in self.runs.iter().enumerate() {
             let more = added.take_if(|added| joined == Some(at) && !added.is_empty());
@@ -60,13 +85,48 @@ impl Tree {
                 runs.push(run.clone());
             } else {
                 let tables = run.tables.iter().filter(stays).cloned();
-                let run = Run::new(run.level, tables.chain(more.into_iter().flatten()).collect());
+                let run =
+                    Run::with_id(run.id(), tables.chain(more.into_iter().flatten()).collect());
                 assert!(run.iter().all(|run| run.is_disjoint()), "tables of one run overlap");
                 runs.extend(run);
             }
         }
         runs.sort_by_key(|run| run.level);
         self.runs = runs.into();
+    }
+
+    /// Replaces each table for which `twin_of` has another with the same contents.
+    pub(super) fn swap(&mut self, mut twin_of: impl FnMut(&Table) -> Option<Arc<Table>>) {
+        let swap_in = |run: &Arc<Run>| {
+            let tables =
+                run.tables.iter().map(|table| twin_of(table).unwrap_or_else(|| table.clone()));
+            Run::with_id(run.id(), tables.collect())
+        };
+        self.runs = self.runs.iter().filter_map(swap_in).collect();
+    }
+
+    pub(super) fn change_from(&self, space: KeyspaceId, old: &Self) -> TreeChange {
+        let removed = old.tables_not_in(self).map(|(_, table)| table.clone());
+        let added = self.tables_not_in(old).map(|(run, table)| (run, table.clone()));
+        TreeChange {
+            space,
+            removed: removed.collect(),
+            added: added.collect(),
+            expired_through: self.expired_through.filter(|&key| Some(key) != old.expired_through),
+        }
+    }
+
+    /// Each table that `other` does not have in the same run.
+    fn tables_not_in(&self, other: &Self) -> impl Iterator<Item = (RunId, &Arc<Table>)> {
+        let counterpart = |run: &Run| other.runs.iter().find(|it| it.id() == run.id());
+        let is_changed =
+            move |run: &&Arc<Run>| counterpart(run).is_none_or(|it| !Arc::ptr_eq(it, run));
+        self.runs.iter().filter(is_changed).flat_map(move |run| {
+            let others = counterpart(run).into_iter().flat_map(|it| &it.tables);
+            let others = HashSet::<_>::from_iter(others.map(Arc::as_ptr));
+            let own = run.tables.iter().filter(move |table| !others.contains(&Arc::as_ptr(table)));
+            own.map(|table| (run.id(), table))
+        })
     }
 
     /// Moves a table beneath the bottom level, along with all that must stay older than it.

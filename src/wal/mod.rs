@@ -15,7 +15,7 @@ mod writer;
 
 pub(crate) use logs::{Logs, RetiredLog};
 pub(crate) use reader::{LogReader, Record, replay};
-pub(crate) use writer::{Log, LogFile};
+pub(crate) use writer::{Log, LogFile, Stamp};
 
 use crate::format::encoding::{Decoder, Place};
 use crate::format::number::Seq;

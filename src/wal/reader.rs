@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::{FILE_HEADER_LEN, MAGIC, RecordHeader};
+use crate::env::clock::Timestamp;
 use crate::env::fs::{File, Folder, Name};
 use crate::error::{Error, Result};
 use crate::format::encoding::{Decoder, Format, Place};
 use crate::format::number::{FileNumber, Seq};
-use crate::format::ops::{Footprint, HEADER_LEN};
+use crate::format::ops::{Footprint, HEADER_LEN, decode_time};
 
 const WINDOW_LEN: usize = 128 << 10;
 
@@ -16,6 +17,8 @@ pub(crate) struct Record<'a> {
     pub offset: u64,
     pub first: Seq,
     durable: Seq,
+    /// When it was committed. Format 1 does not say.
+    pub time: Option<Timestamp>,
     pub ops: &'a [u8],
     pub footprint: Footprint,
 }
@@ -39,6 +42,8 @@ pub(crate) struct LogReader<'f> {
     is_torn: bool,
     /// The highest operation that it has read.
     last: Seq,
+    /// The last that a record has stated.
+    time: Option<Timestamp>,
     window: Vec<u8>,
     window_offset: u64,
 }
@@ -55,6 +60,7 @@ impl<'f> LogReader<'f> {
             offset: FILE_HEADER_LEN,
             is_torn: false,
             last: Seq(0),
+            time: None,
             window: Vec::new(),
             window_offset: 0,
         })
@@ -134,12 +140,17 @@ impl<'f> LogReader<'f> {
             offset += zeros.saturating_sub(3).max(1) as u64;
         };
         let start = (offset - self.window_offset) as usize + HEADER_LEN;
-        let ops = &self.window[start..][..header.len as usize];
-        self.offset = offset + (HEADER_LEN + ops.len()) as u64;
-        let footprint =
-            Footprint::of(ops).ok_or_else(|| self.corrupt(offset, "a commit is malformed"))?;
-        let record =
-            Record { offset, first: header.first, durable: header.durable, ops, footprint };
+        let body = &self.window[start..][..header.len as usize];
+        self.offset = offset + (HEADER_LEN + body.len()) as u64;
+        let malformed = || self.corrupt(offset, "a commit is malformed");
+        let mut rest = Decoder(body);
+        let footprint = Footprint::of(&mut rest).ok_or_else(malformed)?;
+        if !rest.0.is_empty() {
+            self.time = Some(decode_time(rest.0).ok_or_else(malformed)?);
+        }
+        let ops = &body[..body.len() - rest.0.len()];
+        let RecordHeader { first, durable, .. } = header;
+        let record = Record { offset, first, durable, time: self.time, ops, footprint };
         self.last = self.last.max(record.last());
         Ok(Some(record))
     }

@@ -4,20 +4,21 @@ use std::io;
 use std::sync::Arc;
 
 use super::{FILE_HEADER_LEN, LogReader, MAGIC, RecordHeader};
+use crate::env::clock::Timestamp;
 use crate::env::fs::{File, Folder, Name, WriteMap};
 use crate::error::{Context, Error, Result};
 use crate::format::encoding::{Format, Place};
 use crate::format::number::{FileNumber, Seq};
-use crate::format::ops::{HEADER_LEN, Ops};
+use crate::format::ops::{HEADER_LEN, Ops, TIME_LEN};
 
 /// From this size, a system call costs less than readying pages ahead.
 const LARGE_RECORD: usize = 2048;
 /// How far ahead pages are readied.
 const MAPPED_STEP: u64 = 256 << 10;
 const WRITTEN_STEP: u64 = 64 << 10;
-/// Room that commits leave at the end. A sync that was under way may be marked after the last of
-/// them, and then the sync that covers it.
-const MARK_ROOM: u64 = 2 * HEADER_LEN as u64;
+/// Room that a commit needs beyond its record: for its time, for the mark of a sync that was under
+/// way, and for that of the sync that covers it.
+const SPARE_ROOM: u64 = (TIME_LEN + 2 * HEADER_LEN) as u64;
 static ZEROS: [u8; MAPPED_STEP as usize + LARGE_RECORD] = [0; _];
 
 /// What it takes to sync a log, without the writer's lock.
@@ -43,12 +44,23 @@ impl LogFile {
     }
 }
 
+/// What a record says of its commit, besides the operations.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp {
+    pub first: Seq,
+    /// The last operation that is known to be durable.
+    pub durable: Seq,
+    pub time: Timestamp,
+}
+
 pub(crate) struct Log {
     pub file: LogFile,
     pub len: u64,
     /// The last operation in this log.
     pub last: Seq,
     end: u64,
+    /// That of the last commit. A record states its time only if that differs.
+    time: Option<Timestamp>,
     /// Tried at the first small deferred record.
     map: Option<Option<Box<dyn WriteMap>>>,
     /// The file's pages are ready for writing up to here.
@@ -58,7 +70,7 @@ pub(crate) struct Log {
 impl Log {
     /// The length of the smallest log that holds `bytes` of records.
     pub fn len_for(bytes: usize) -> u64 {
-        (FILE_HEADER_LEN + bytes as u64 + MARK_ROOM).next_multiple_of(16 << 10)
+        (FILE_HEADER_LEN + bytes as u64 + SPARE_ROOM).next_multiple_of(16 << 10)
     }
 
     /// Creates and syncs an empty log. It gets its name once its header shows it to be ours.
@@ -93,12 +105,12 @@ impl Log {
     }
 
     fn new(file: LogFile, len: u64, end: u64, last: Seq) -> Self {
-        Self { file, len, last, end, map: None, prepared: end }
+        Self { file, len, last, end, time: None, map: None, prepared: end }
     }
 
     #[inline]
     pub fn has_room(&self, bytes: usize) -> bool {
-        self.end + bytes as u64 + MARK_ROOM <= self.len
+        self.end + bytes as u64 + SPARE_ROOM <= self.len
     }
 
     pub fn used(&self) -> u64 {
@@ -111,14 +123,22 @@ impl Log {
         &mut self,
         folder: &Folder,
         ops: &mut Ops,
-        (first, durable): (Seq, Seq),
+        Stamp { first, durable, time }: Stamp,
         sync_follows: bool,
     ) -> Result<()> {
-        let last = first.plus(ops.footprint.count - 1);
-        let record = ops.record();
-        let header = RecordHeader { len: (record.len() - HEADER_LEN) as u32, first, durable };
-        header.seal(record, Place { file: self.file.number, offset: self.end });
+        let new_time = Some(time).filter(|&time| self.time != Some(time));
+        ops.with_record(new_time, |record| {
+            let header = RecordHeader { len: (record.len() - HEADER_LEN) as u32, first, durable };
+            header.seal(record, Place { file: self.file.number, offset: self.end });
+            self.write(folder, record, sync_follows)
+        })?;
+        self.last = first.plus(ops.footprint.count - 1);
+        self.time = Some(time);
+        Ok(())
+    }
 
+    #[inline]
+    fn write(&mut self, folder: &Folder, record: &[u8], sync_follows: bool) -> Result<()> {
         let end = self.end + record.len() as u64;
         let small = record.len() < LARGE_RECORD;
         if small && !sync_follows && self.map.is_none() {
@@ -135,7 +155,7 @@ impl Log {
                 folder.write_at(Name::Log(self.file.number), &*self.file.file, self.end, record)?
             }
         }
-        (self.end, self.last) = (end, last);
+        self.end = end;
         Ok(())
     }
 

@@ -11,20 +11,17 @@ use tempfile::{TempDir, tempdir};
 use crate::process::{Child, await_kill, count_maps_of, count_own, role};
 use crate::support::*;
 
-/// A database with a table for each of `count` keyspaces.
+/// A database with a file for each of `count` keyspaces.
 fn with_tables(count: usize) -> Outcome<TempDir> {
     let (dir, db) = fresh(deferred(64 * MIB))?;
-    for n in 0..count {
-        db.keyspace(&n.to_string())?.put("key", n.to_string())?;
-    }
-    db.flush()?;
-    assert!(files(&dir, ".table").len() >= count);
+    give_each_a_file(&db, count)?;
+    assert!(files(&dir, ".blob").len() >= count);
     Ok(dir)
 }
 
 fn read_tables(db: &Db, count: usize) -> Outcome {
     for name in (0..count).map(|n| n.to_string()) {
-        assert_eq!(db.keyspace(&name)?.get("key")?.unwrap(), name);
+        assert!(db.keyspace(&name)?.get("key")?.unwrap().starts_with(name.as_bytes()));
     }
     Ok(())
 }

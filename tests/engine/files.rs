@@ -74,26 +74,25 @@ fn an_idle_keyspace_pins_no_log() -> Outcome {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn two_thousand_tables_need_few_descriptors() -> Outcome {
+fn two_thousand_files_need_few_descriptors() -> Outcome {
     use crate::process::{Child, await_kill, role};
 
-    const TABLES: u64 = 2000;
+    const TABLES: usize = 2000;
     let Some((dir, mapped)) = role() else {
         let dir = tempfile::tempdir()?;
         Child::spawn_limited(&dir, 0, 64)?.kill_when_done()?;
         return Child::spawn_limited(&dir, 1, 64)?.kill_when_done();
     };
     let db = deferred(64 * MIB).memory_map(mapped == 1).open(&dir)?;
-    let spaces = all((0..TABLES).map(|n| db.keyspace(&n.to_string())));
     if mapped == 0 {
-        spaces.iter().try_for_each(|space| space.put("key", space.name()))?;
+        give_each_a_file(&db, TABLES)?;
     }
-    db.flush()?;
-    assert!(files(&dir, ".table").len() >= TABLES as usize);
+    assert!(files(&dir, ".blob").len() >= TABLES * 9 / 10);
+    let spaces = all((0..TABLES).map(|n| db.keyspace(&n.to_string())));
     let mut cursors: Vec<_> = spaces.iter().map(Keyspace::cursor).collect();
     for (space, cursor) in spaces.iter().zip(&mut cursors) {
         cursor.next()?;
-        assert_eq!(cursor.entry().unwrap().1, space.name().as_bytes());
+        assert!(cursor.entry().unwrap().1.starts_with(space.name().as_bytes()));
     }
     spaces.iter().step_by(20).try_for_each(|space| space.put("key", space.name()))?;
     db.compact()?;

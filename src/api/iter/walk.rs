@@ -41,7 +41,7 @@ pub(super) enum End {
 pub(crate) struct Walk(Cell);
 
 impl Walk {
-    pub fn new(binding: Arc<Binding>, state: &ReadState, range: KeyRange) -> Result<Self> {
+    pub fn new(binding: Arc<Binding>, state: &ReadState<'_>, range: KeyRange) -> Result<Self> {
         let state = state.narrowed_to(&binding)?;
         let bounds = state.stack().retained(range, state.now);
         Ok(Self(Cell::new(Frame { state, bounds, binding }, |frame| Scans {

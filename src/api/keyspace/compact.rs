@@ -1,5 +1,7 @@
 //! Erasing what is dead in one keyspace, or in a part of it.
 
+use std::ops::ControlFlow;
+
 use super::Keyspace;
 use crate::error::Result;
 use crate::key::order::KeyRange;
@@ -38,6 +40,9 @@ impl<K: KeyType> Keyspace<K> {
         engine.health().check_writable()?;
         view.catalog.require(space)?;
         drop(view);
-        if range.is_empty() { Ok(()) } else { engine.compact(Some((space, range))) }
+        if range.is_empty() {
+            return Ok(());
+        }
+        engine.compact(Some((space, range)), &mut |_| ControlFlow::Continue(())).map(drop)
     }
 }

@@ -25,7 +25,7 @@ use crate::read::{Horizon, Published, View};
 use crate::table::Store;
 use crate::version::Version;
 use crate::version::catalog::Catalog;
-use crate::wal::{Log, LogFile, Logs, RetiredLog};
+use crate::wal::{Log, LogFile, Logs, RetiredLog, Stamp};
 
 /// A key that ends in this many merge operands gets them folded, so that reading it stays cheap.
 const OPERANDS_PER_FOLD: u32 = 32;
@@ -208,10 +208,10 @@ impl Writer {
         durability: Durability,
         durable: Seq,
     ) -> Result<()> {
-        let seqs = (self.last.plus(1), durable);
+        let stamp = Stamp { first: self.last.plus(1), durable, time: context.clock.now() };
         let log = self.logs.current().expect("room was made");
         let appended =
-            log.append(&context.store.folder, ops, seqs, durability == Durability::Synced);
+            log.append(&context.store.folder, ops, stamp, durability == Durability::Synced);
         self.logged += ops.record().len() as u64;
         appended.map_err(|error| self.abandon_logs(context, error))
     }
@@ -364,15 +364,20 @@ impl Writer {
     /// Seals the memtable, and starts one with room for `needed`.
     fn grow(&mut self, context: &Context, needed: &Footprint) {
         let len = self.next_memtable_len(context);
-        self.replace_memtable(
-            context,
-            MemtableWriter::new(len, Some(&self.memtable), needed, self.last),
-        );
+        let next = MemtableWriter::new(len, Some(&self.memtable), needed, self.last);
+        next.memtable.charge_to(&context.store.memory);
+        self.replace_memtable(context, next);
     }
 
     /// The size of the next memtable. Sizes ramp up, so that a small database stays small.
     fn next_memtable_len(&self, context: &Context) -> usize {
-        (8 * self.memtable.used_bytes()).max(32 << 10).min(context.store.sizes.memtable)
+        (8 * self.memtable.used_bytes()).max(32 << 10).min(Self::full_memtable_len(context))
+    }
+
+    /// Less than usual if the database has only a small part of a limit that it shares.
+    fn full_memtable_len(context: &Context) -> usize {
+        let budget = context.published.view().memtable_budget(&context.store);
+        context.store.sizes.memtable.min(budget / 2)
     }
 
     /// Leaves everything, logs included, to the next flush.

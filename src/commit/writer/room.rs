@@ -123,7 +123,7 @@ impl Writer {
         if self.top_runs >= self.stop_runs(context) && !privileges.skips_compaction {
             return Some(WriteStall::Compaction);
         }
-        let is_large = needed > context.store.sizes.memtable;
+        let is_large = needed > Self::full_memtable_len(context);
         // Small commits refill the memtables during each flush, and would starve a large one.
         let has_its_turn = is_large && privileges.has_flushed && memory_share(context) <= 1.0;
         if has_its_turn || !self.is_over_budget(context, needed) {
@@ -145,8 +145,8 @@ impl Writer {
     fn is_over_budget(&self, context: &Context, needed: usize) -> bool {
         let next = self.next_memtable_len(context).max(needed);
         let is_flushable = self.boundary.is_some() || !self.memtable.is_empty();
-        is_flushable
-            && context.published.view().memtable_bytes() + next > context.store.memtable_budget()
+        let view = context.published.view();
+        is_flushable && view.memtable_bytes() + next > view.memtable_budget(&context.store)
     }
 
     #[cold]
@@ -192,7 +192,8 @@ impl Writer {
 
 /// How much of their budget the memtables take.
 fn memory_share(context: &Context) -> f64 {
-    context.published.view().memtable_bytes() as f64 / context.store.memtable_budget() as f64
+    let view = context.published.view();
+    view.memtable_bytes() as f64 / view.memtable_budget(&context.store) as f64
 }
 
 /// The delay for some steps of [`PACE_BYTES`], given the share in use of each kind of room.

@@ -43,9 +43,10 @@ impl Recurring for Compactions {
 /// How long it takes until time alone brings a job that there was not at `since`.
 fn wait_for_expiry(engine: &Engine, since: Timestamp) -> Option<Duration> {
     let view = engine.published().view();
-    let expiries = view.version.trees.iter().filter_map(|(&space, tree)| {
-        next_expiry(&tree.runs, &view.catalog.get(space)?.info, since)
-    });
+    let expiries = view
+        .version
+        .trees()
+        .filter_map(|(space, tree)| next_expiry(&tree.runs, &view.catalog.get(space)?.info, since));
     let wait = Duration::from_millis(expiries.min()?.0 - since.0);
     // Nothing says how fast a clock of the user's own runs.
     let longest = if engine.config.has_own_clock { SHORTEST_WAIT } else { LONGEST_WAIT };

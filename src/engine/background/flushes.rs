@@ -8,10 +8,14 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::number::{Level, Seq};
 use crate::read::View;
+use crate::table::Store;
 use crate::version::{Run, beneath, tables};
 
 /// Deletes are flushed at this age, so that space returns even if there is no rest.
 const GARBAGE_AGE: Duration = Duration::from_secs(20);
+
+/// What stands in for a memtable after a flush takes less than this.
+const IDLE_MEMTABLE: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Flushes {
@@ -29,12 +33,16 @@ impl Recurring for Flushes {
         let flushed = view.version.flushed;
         let noticed = self.garbage.filter(|&(since, _)| since == flushed);
         self.garbage = makes_garbage(&view).then(|| noticed.unwrap_or((flushed, Instant::now())));
+        let Store { sizes, memory, .. } = &**engine.store();
+        let is_memory_wanted =
+            view.memtable_bytes() > sizes.resting_memtables(memory).max(IDLE_MEMTABLE);
         drop(view);
         let is_garbage_due =
             |(_, at): (Seq, Instant)| rest.lasted(LONG_REST) || at.elapsed() >= GARBAGE_AGE;
         let are_logs_due =
             rest.lasted(AT_REST) && engine.commits().status().log_bytes >= LARGE_LOGS;
-        if are_logs_due || self.garbage.is_some_and(is_garbage_due) {
+        let is_memory_due = is_memory_wanted && rest.lasted(LONG_REST);
+        if are_logs_due || is_memory_due || self.garbage.is_some_and(is_garbage_due) {
             engine.flush_all()?;
         }
         Ok(None)
@@ -47,7 +55,7 @@ fn makes_garbage(view: &View) -> bool {
         !beneath(runs, Level::BOTTOM).is_empty()
             || tables(runs).any(|table| table.summary.has_unmerged())
     };
-    let mut damaged = view.version.trees.iter().filter(|(_, tree)| may_heal(&tree.runs));
+    let mut damaged = view.version.trees().filter(|(_, tree)| may_heal(&tree.runs));
     view.memtables.iter().any(|memtable| memtable.has_garbage())
-        || damaged.any(|(&space, _)| view.memtables.iter().any(|memtable| memtable.touches(space)))
+        || damaged.any(|(space, _)| view.memtables.iter().any(|memtable| memtable.touches(space)))
 }

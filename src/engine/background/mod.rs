@@ -18,6 +18,7 @@ use wal_syncer::WalSyncer;
 use super::Engine;
 use crate::env::clock::millis;
 use crate::env::lock::Mutex;
+use crate::env::memory::{Charge, Item};
 use crate::env::pool::{Alarm, Alarms, Duty, Lane};
 use crate::error::{Context, Error, ErrorKind, Result};
 
@@ -40,11 +41,16 @@ trait Recurring: Send + 'static {
 pub(crate) struct Running {
     pub engine: Arc<Engine>,
     duties: Mutex<Vec<Duty>>,
+    /// Claims its part of a memory limit that it shares, until it closes.
+    claim: Mutex<Option<Charge>>,
 }
 
 impl Running {
     pub fn start(engine: Engine) -> Result<Self> {
-        let running = Self { engine: Arc::new(engine), duties: Mutex::default() };
+        let claim =
+            (!engine.config.read_only).then(|| engine.store().memory.charge(Item::Writers, 1));
+        let running =
+            Self { engine: Arc::new(engine), duties: Mutex::default(), claim: Mutex::new(claim) };
         let engine = &running.engine;
         if engine.config.threads && !engine.config.read_only {
             let rest = Arc::new(Rest::default());
@@ -89,6 +95,7 @@ impl Running {
         }
         let closed = self.engine.shut_down();
         duties.clear();
+        *self.claim.lock() = None;
         closed
     }
 }

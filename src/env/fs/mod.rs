@@ -10,9 +10,11 @@ mod data_file;
 mod descriptors;
 mod file_writer;
 mod folder;
+mod footer;
 mod listing;
 mod name;
 mod os;
+mod stored_file;
 
 use std::any::Any;
 use std::ffi::OsString;
@@ -27,9 +29,11 @@ pub(crate) use data_file::DataFile;
 pub(crate) use descriptors::Descriptors;
 pub(crate) use file_writer::FileWriter;
 pub(crate) use folder::{Access, Folder};
+pub(crate) use footer::{Footer, Magic};
 pub(crate) use listing::Listing;
 pub(crate) use name::Name;
 pub(crate) use os::OsFileSystem;
+pub(crate) use stored_file::StoredFile;
 
 /// The only calls that take a path.
 pub(crate) trait FileSystem: Send + Sync {
@@ -55,8 +59,8 @@ pub(crate) trait Dir: Any + Send + Sync {
     /// owner would see the change.
     fn reopen(&self, name: Name) -> io::Result<Option<Arc<dyn File>>>;
     fn rename(&self, from: Name, to: Name) -> io::Result<()>;
-    /// Gives a file the same name in another folder.
-    fn hard_link(&self, name: Name, target: &dyn Dir) -> io::Result<()>;
+    /// Gives a file a second name, in this folder or another.
+    fn hard_link(&self, name: Name, target: &dyn Dir, to: Name) -> io::Result<()>;
     fn remove(&self, name: Name) -> io::Result<()>;
     /// A file's length, or 0 if it is plain that deleting it would not free that much.
     fn reserved_len(&self, name: Name) -> io::Result<u64>;

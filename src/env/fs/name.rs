@@ -14,8 +14,12 @@ pub(crate) enum Name {
     Log(FileNumber),
     /// The level is in the name so that repair can order tables without the manifest.
     Table(FileNumber, Level),
+    /// Small tables of several keyspaces.
+    Pack(FileNumber),
     Blob(FileNumber),
-    /// A table or manifest that is still being written.
+    /// The older part of a large manifest.
+    Edits(FileNumber),
+    /// A file that is still being written.
     Temp(FileNumber),
     /// The same in format 1. Other programs use such names too, so the name alone proves nothing.
     Format1Temp(FileNumber),
@@ -30,6 +34,8 @@ impl Name {
             "manifest" => Self::Manifest,
             "wal" => Self::Log(number(stem)?),
             "blob" => Self::Blob(number(stem)?),
+            "pack" => Self::Pack(number(stem)?),
+            "edits" => Self::Edits(number(stem)?),
             "reserve" => Self::Reserve,
             "tmp" => match stem.strip_prefix("firndb-") {
                 Some(digits) => Self::Temp(number(digits)?),
@@ -47,13 +53,14 @@ impl Name {
     pub fn number(self) -> Option<FileNumber> {
         match self {
             Self::Lock | Self::Manifest | Self::Reserve => None,
-            Self::Log(n) | Self::Table(n, _) | Self::Blob(n) => Some(n),
-            Self::Temp(n) | Self::Format1Temp(n) => Some(n),
+            Self::Log(n) | Self::Table(n, _) | Self::Pack(n) | Self::Blob(n) => Some(n),
+            Self::Edits(n) | Self::Temp(n) | Self::Format1Temp(n) => Some(n),
         }
     }
 
     pub fn holds_data(self) -> bool {
-        matches!(self, Self::Log(_) | Self::Table(..) | Self::Blob(_))
+        use Name::{Blob, Edits, Log, Pack, Table};
+        matches!(self, Log(_) | Table(..) | Pack(_) | Blob(_) | Edits(_))
     }
 }
 
@@ -66,6 +73,8 @@ impl Display for Name {
             Self::Log(number) => write!(f, "{:06}.wal", number.0),
             Self::Table(number, level) => write!(f, "{:06}-L{}.table", number.0, level.0),
             Self::Blob(number) => write!(f, "{:06}.blob", number.0),
+            Self::Pack(number) => write!(f, "{:06}.pack", number.0),
+            Self::Edits(number) => write!(f, "{:06}.edits", number.0),
             Self::Temp(number) => write!(f, "firndb-{:06}.tmp", number.0),
             Self::Format1Temp(number) => write!(f, "{:06}.tmp", number.0),
         }

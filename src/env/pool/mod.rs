@@ -17,7 +17,7 @@ use queue::{DutyId, Queue};
 use crate::env::lock::{Condvar, Mutex};
 use crate::env::process::PerProcess;
 
-const THREADS: usize = 16;
+const THREADS: usize = 12;
 
 /// One turn of a duty. It returns the pause until the next, or `None` to wait for its [`Alarm`].
 pub(crate) type Work = Box<dyn FnMut() -> Option<Duration> + Send>;

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::{Lane, THREADS, Work};
 
 /// Flushes and compactions each get this many threads at most, which leaves some for timed syncs.
-const SLOW_LANE_WIDTH: usize = 5;
+const SLOW_LANE_WIDTH: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct DutyId(u64);

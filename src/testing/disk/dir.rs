@@ -79,11 +79,11 @@ impl Dir for OpenDir {
         })
     }
 
-    fn hard_link(&self, name: Name, target: &dyn Dir) -> io::Result<()> {
+    fn hard_link(&self, name: Name, target: &dyn Dir, to: Name) -> io::Result<()> {
         let target: &Self = (target as &dyn Any).downcast_ref().ok_or(ErrorKind::CrossesDevices)?;
         self.disk.call(Call::Name, |State { image, .. }| {
             let file = Node::File(image.inode(&self.path_of(name))?);
-            image.link(&target.path_of(name), file)
+            image.link(&target.path_of(to), file)
         })
     }
 

@@ -20,7 +20,7 @@ use crate::testing::disk::{Disk, Image};
 use crate::testing::sample::{self, DIR, Sample};
 use crate::version::catalog::KeyspaceInfo;
 use crate::version::manifest::Manifest;
-use crate::wal::Log;
+use crate::wal::{Log, Stamp};
 use crate::{Db, ErrorKind, Keyspace, Options, Result, maintenance};
 
 /// Bytes of a file that end in their checksum.
@@ -33,7 +33,10 @@ struct Part {
 static ORIGINAL: LazyLock<(Image, Vec<Part>)> = LazyLock::new(|| {
     let image = Sample::new().unwrap().closed;
     let (store, manifest) = manifest_of(&Disk::holding(image.clone())).unwrap();
-    let files = manifest.version.files().map(|file| (file.name, file.salt));
+    let tables = manifest.version.tables();
+    let files = tables
+        .flat_map(|table| [&table.file].into_iter().chain(table.blobs.iter().map(|it| &**it)));
+    let files = files.map(|file| (file.stored.name, file.salt));
     let contents = image.files_in(DIR);
     let mut parts = Vec::new();
     for (name, salt) in files.chain([(Name::Manifest, FileNumber(0))]) {
@@ -130,7 +133,12 @@ fn forge_log(disk: &Disk, dice: &mut Dice) -> Result<()> {
         let durable = Seq(first.0.saturating_sub(dice.roll(4) as u64));
         if !ops.is_empty() && log.has_room(ops.record().len()) {
             (0..dice.roll(3)).for_each(|_| scribble(&mut ops.record()[HEADER_LEN..], dice));
-            log.append(&store.folder, &mut ops, (first, durable), true)?;
+            log.append(
+                &store.folder,
+                &mut ops,
+                Stamp { first, durable, time: Timestamp(dice.seed()) },
+                true,
+            )?;
             last = last.plus(ops.footprint.count);
         }
     }

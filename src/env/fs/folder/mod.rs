@@ -242,8 +242,8 @@ impl Folder {
         self.opened_to_change()?.rename(from, to).context("rename", &self.path(from))
     }
 
-    pub(super) fn hard_link(&self, name: Name, target: &Self) -> Result<()> {
+    pub(super) fn hard_link(&self, name: Name, target: &Self, to: Name) -> Result<()> {
         let into = target.opened_to_change()?;
-        self.opened()?.hard_link(name, &*into).context("link", &self.path(name))
+        self.opened()?.hard_link(name, &*into, to).context("link", &self.path(name))
     }
 }

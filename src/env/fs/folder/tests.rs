@@ -6,7 +6,8 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::env::fs::{DataFile, FileWriter, OsFileSystem};
+use crate::env::fs::{DataFile, FileWriter, OsFileSystem, StoredFile};
+use crate::format::number::FileNumber;
 use crate::testing::disk::{Disk, Fault};
 
 const MIB: u64 = 1 << 20;
@@ -24,9 +25,13 @@ fn real() -> (TempDir, Arc<Folder>) {
 }
 
 fn written(folder: &Arc<Folder>) -> Result<DataFile> {
-    let mut writer = FileWriter::create(folder, Name::Blob, 4096)?;
+    let mut writer = FileWriter::new(folder, 4096);
     writer.write(b"bytes")?;
-    writer.finish()
+    Ok(DataFile::whole(writer.finish()?.into(), FileNumber(1)))
+}
+
+fn reopened(file: &DataFile, folder: &Arc<Folder>) -> DataFile {
+    file.reopened(StoredFile::new(folder.clone(), file.stored.name, file.len).into())
 }
 
 #[test]
@@ -107,11 +112,11 @@ fn an_unmapped_folder_maps_and_changes_nothing() -> Result<()> {
     let (_root, folder) = real();
     let file = written(&folder)?;
     let unmapped = folder.unmapped();
-    let again = file.reopened(&unmapped);
+    let again = reopened(&file, &unmapped);
     assert_eq!(&*again.read_raw(0, 5)?, b"bytes");
     assert!(again.peek(0, 5).is_none());
     assert!(unmapped.create(Name::Manifest).is_err());
-    unmapped.remove(file.name);
+    unmapped.remove(file.stored.name);
     assert_eq!(&*file.read_raw(0, 5)?, b"bytes");
     Ok(())
 }
@@ -121,14 +126,14 @@ fn failed_reads_and_missing_files_are_damage_and_failed_opens_are_not() -> Resul
     let disk = Disk::default();
     let folder = established(disk.clone(), Path::new("/db"));
     let original = written(&folder)?;
-    let file = original.reopened(&folder.unmapped());
+    let file = reopened(&original, &folder.unmapped());
     disk.0.lock().fault = Some(Fault::ONCE);
     assert!(file.read_raw(0, 5).is_err() && file.damage().is_none());
-    file.take_hold()?;
+    file.stored.take_hold()?;
     disk.0.lock().fault = Some(Fault::ONCE);
     assert!(file.read_raw(0, 5).is_err() && file.damage().is_some());
 
-    folder.remove(original.name);
+    folder.remove(original.stored.name);
     assert!(original.read_raw(0, 5).is_err());
     assert_eq!(original.damage().unwrap().kind(), ErrorKind::Corruption);
     Ok(())

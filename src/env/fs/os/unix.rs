@@ -114,10 +114,9 @@ impl Dir for OpenDir {
         Ok(renameat(&self.dir, from.to_string(), &self.dir, to.to_string())?)
     }
 
-    fn hard_link(&self, name: Name, target: &dyn Dir) -> io::Result<()> {
+    fn hard_link(&self, name: Name, target: &dyn Dir, to: Name) -> io::Result<()> {
         let target: &Self = (target as &dyn Any).downcast_ref().ok_or(Errno::XDEV)?;
-        let name = name.to_string();
-        Ok(linkat(&self.dir, &name, &target.dir, &name, AtFlags::empty())?)
+        Ok(linkat(&self.dir, name.to_string(), &target.dir, to.to_string(), AtFlags::empty())?)
     }
 
     fn remove(&self, name: Name) -> io::Result<()> {

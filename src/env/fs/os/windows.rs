@@ -107,10 +107,10 @@ impl Dir for OpenDir {
         fs::rename(self.path_of(from), self.path_of(to))
     }
 
-    fn hard_link(&self, name: Name, target: &dyn Dir) -> io::Result<()> {
+    fn hard_link(&self, name: Name, target: &dyn Dir, to: Name) -> io::Result<()> {
         let target = (target as &dyn Any).downcast_ref::<Self>();
         let target = target.ok_or(io::ErrorKind::CrossesDevices)?;
-        fs::hard_link(self.path_of(name), target.path_of(name))
+        fs::hard_link(self.path_of(name), target.path_of(to))
     }
 
     fn remove(&self, name: Name) -> io::Result<()> {
