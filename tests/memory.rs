@@ -2,43 +2,17 @@
 //!
 //! The count is for the whole process, so the tests take turns. It includes what they hold
 //! themselves, which is little.
-#![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+mod heap;
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use heap::ALLOCATIONS;
 
 use firndb::{COUNTER, Compression, Db, Durability, Keyspace, KeyspaceOptions, Result};
 
 const MIB: usize = 1 << 20;
 const LIMIT: usize = 16 * MIB;
-
-static HEAP: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every request goes to the system's allocator as it is. The provided `realloc` allocates
-// before it frees, so growth counts at its worst.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        PEAK.fetch_max(HEAP.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
@@ -53,11 +27,16 @@ fn open(dir: &tempfile::TempDir, limit: usize) -> Result<Db> {
 fn assert_within(limit: usize, what: &str, load: impl FnOnce(&Db) -> Result<u64>) -> Result<()> {
     let _turn = take_turn();
     let dir = tempfile::tempdir().unwrap();
-    let before = HEAP.load(Relaxed);
-    PEAK.store(before, Relaxed);
-    let loaded = load(&open(&dir, limit)?)?;
+    let (peak, done) = heap::peak_during(|| {
+        let loaded = load(&open(&dir, limit)?)?;
+        read_all(&open(&dir, limit)?, loaded)
+    });
+    println!("{what}: the heap peaked at {:.1} MiB of {}", peak as f64 / MIB as f64, limit / MIB);
+    assert!(peak <= limit);
+    done
+}
 
-    let db = open(&dir, limit)?;
+fn read_all(db: &Db, loaded: u64) -> Result<()> {
     let mut found = 0;
     for info in db.keyspaces()? {
         let space = db.raw_view(&info.name)?;
@@ -71,11 +50,7 @@ fn assert_within(limit: usize, what: &str, load: impl FnOnce(&Db) -> Result<u64>
     }
     assert_eq!(found, loaded);
     assert_eq!(db.stats()?.background_errors, 0);
-    db.close()?;
-    let peak = PEAK.load(Relaxed) - before;
-    println!("{what}: the heap peaked at {:.1} MiB of {}", peak as f64 / MIB as f64, limit / MIB);
-    assert!(peak <= limit);
-    Ok(())
+    db.close()
 }
 
 /// Entries under keys in no order, spread over keyspaces. The values are text, and compress.

@@ -1,0 +1,37 @@
+//! Many keyspaces, many databases and much data. Each case prints what it has measured.
+//!
+//! `cargo bench --bench scale -- CASE [SIZE]` runs one case, and with no case all but `large` run.
+//! The databases go in the folder for temporary files.
+
+#[path = "../../tests/heap/mod.rs"]
+mod heap;
+mod large;
+mod memory;
+mod support;
+mod tenants;
+
+use support::Outcome;
+
+type Case = (&'static str, fn(u64) -> Outcome, u64);
+
+/// Each with its usual size.
+const CASES: [Case; 9] = [
+    ("puts", tenants::puts, 4000),
+    ("create", tenants::create, 10_000),
+    ("appends", tenants::appends, 10_000),
+    ("snapshots", memory::snapshots, 40),
+    ("range-deletes", memory::range_deletes, 200),
+    ("prefixes", memory::prefixes, 4000),
+    ("databases", memory::databases, 150),
+    ("compact", large::compact, 1256),
+    ("large", large::load, 30),
+];
+
+fn main() -> Outcome {
+    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with("--")));
+    let size = arguments.get(1).map(|size| size.parse()).transpose()?;
+    let is_wanted = |name: &str| arguments.first().map_or(name != "large", |wanted| wanted == name);
+    let mut wanted = CASES.into_iter().filter(|(name, ..)| is_wanted(name)).peekable();
+    wanted.peek().ok_or("there is no such case")?;
+    wanted.try_for_each(|(_, run, usual_size)| run(size.unwrap_or(usual_size)))
+}
