@@ -9,7 +9,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use heap::ALLOCATIONS;
 
-use firndb::{COUNTER, Compression, Db, Durability, Keyspace, KeyspaceOptions, Result};
+use firndb::{
+    COUNTER, Compression, Db, Durability, Keyspace, KeyspaceOptions, Result, SharedMemory,
+};
 
 const MIB: usize = 1 << 20;
 const LIMIT: usize = 16 * MIB;
@@ -200,4 +202,61 @@ fn a_cursor_allocates_nothing_per_step() -> Result<()> {
     let allocations = ALLOCATIONS.get() - before;
     assert!(allocations < 400, "{allocations} allocations");
     Ok(())
+}
+
+#[test]
+fn snapshots_stay_within_the_limit_and_keep_their_moments() -> Result<()> {
+    const KEYS: u64 = 10_000;
+    let value = |round: u64, n: u64| format!("{round:0100}{n:0100}");
+    assert_within(LIMIT, "40 snapshots", |db| {
+        let data = db.typed_keyspace::<u64>("data")?;
+        let counts: Keyspace =
+            db.keyspace_with("counts", KeyspaceOptions::new().merge_operator(COUNTER))?;
+        let mut snapshots = Vec::new();
+        for round in 0..40 {
+            data.clear()?;
+            (round..KEYS).try_for_each(|n| data.put(n, value(round, n)))?;
+            counts.increment("rounds", 1)?;
+            snapshots.push(db.snapshot());
+        }
+        for (round, snapshot) in (0..).zip(snapshots) {
+            assert_eq!(snapshot.counter(&counts, "rounds")?, round as i64 + 1);
+            let expected = (round..KEYS).map(|n| (n, value(round, n).into()));
+            assert!(snapshot.iter(&data).map(Result::unwrap).eq(expected));
+        }
+        Ok(KEYS - 39 + 1)
+    })
+}
+
+#[test]
+fn range_deletes_in_many_keyspaces_stay_within_the_limit() -> Result<()> {
+    const KEYS: u64 = 2000;
+    assert_within(LIMIT, "range deletes in many keyspaces", |db| {
+        let create = |n: u64| db.typed_keyspace::<u64>(&n.to_string());
+        let spaces = (0..50).map(create).collect::<Result<Vec<_>>>()?;
+        for space in &spaces {
+            (0..2 * KEYS).try_for_each(|n| space.put(n, "value"))?;
+        }
+        for n in (0..KEYS).map(|n| n * 7919 % KEYS * 2) {
+            spaces.iter().try_for_each(|space| space.delete_range(n..=n))?;
+        }
+        Ok(50 * KEYS)
+    })
+}
+
+#[test]
+fn databases_stay_within_a_limit_that_they_share() -> Result<()> {
+    let _turn = take_turn();
+    let root = tempfile::tempdir().unwrap();
+    let options = Db::options().durability(Durability::Deferred);
+    let options = options.shared_memory(&SharedMemory::new(LIMIT));
+    let (peak, done) = heap::peak_during(|| {
+        let open = |n: u64| options.open(root.path().join(n.to_string()));
+        let databases = (0..12).map(open).collect::<Result<Vec<_>>>()?;
+        let spaces = databases.iter().map(|db| db.keyspace("data")).collect::<Result<Vec<_>>>()?;
+        Load { keyspaces: 12, ..PLAIN }.write(&spaces, 0..72_000)?;
+        databases.iter().try_for_each(|db| read_all(db, 6000))
+    });
+    assert!(peak <= LIMIT, "{peak} bytes");
+    done
 }

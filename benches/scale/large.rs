@@ -2,7 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use firndb::{Db, Keyspace};
 use tempfile::tempdir;
@@ -13,9 +13,10 @@ use crate::support::*;
 const VALUE_LEN: usize = 504;
 const RECORD_LEN: u64 = 512;
 
-fn put_all(space: &Keyspace, numbers: Range<u64>) -> firndb::Result<()> {
+/// Returns the longest time that 16 puts in a row took.
+fn put_all(space: &Keyspace, numbers: Range<u64>) -> firndb::Result<Duration> {
     let noise = Noise::new();
-    numbers.into_iter().try_for_each(|n| space.put(key(n), noise.value(n, VALUE_LEN)))
+    slowest_of(numbers, |n| space.put(key(n), noise.value(n, VALUE_LEN)))
 }
 
 fn report_compaction(db: &Db, dir: &Path) -> Outcome {
@@ -73,12 +74,12 @@ fn load_tenths(dir: &Path, tenth: u64) -> Outcome {
         let began = Instant::now();
         let (peak, put) =
             Usage::peak_during(dir, || put_all(&space, part * tenth..(part + 1) * tenth));
-        put?;
+        let slowest = put?;
         let rate = tenth as f64 / began.elapsed().as_secs_f64();
         let stored = (part + 1) * tenth * RECORD_LEN;
         let written = db.stats()?.table_bytes_written;
         println!(
-            "tenth {}: {rate:.0} puts a second; so far {:.0} MiB, {:.1} bytes of tables written for each; \
+            "tenth {}: {rate:.0} puts a second, the slowest 16 {slowest:.0?}; so far {:.0} MiB, {:.1} bytes of tables written for each; \
              at most {} files and {:.0} MiB",
             part + 1,
             mib(stored),

@@ -1,9 +1,10 @@
 //! Records, databases and gauges for the cases.
 
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use firndb::{Db, Durability, Keyspace, Options};
 
@@ -111,4 +112,22 @@ pub fn settle(db: &Db) -> firndb::Result<()> {
             return Ok(());
         }
     }
+}
+
+/// Does `work` for each number, and returns the longest time that 16 in a row took. Reading the clock
+/// for each would cost a tenth of a put.
+pub fn slowest_of(
+    numbers: Range<u64>,
+    work: impl Fn(u64) -> firndb::Result<()>,
+) -> firndb::Result<Duration> {
+    let mut slowest = Duration::ZERO;
+    let mut last = Instant::now();
+    for n in numbers {
+        work(n)?;
+        if n % 16 == 15 {
+            let former = std::mem::replace(&mut last, Instant::now());
+            slowest = slowest.max(last - former);
+        }
+    }
+    Ok(slowest)
 }

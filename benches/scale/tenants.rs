@@ -22,23 +22,14 @@ fn load(keyspace_count: u64, puts: u64) -> Outcome<Load> {
     let db = deferred().open(&dir)?;
     let spaces = keyspaces(&db, keyspace_count)?;
     let events = events();
-    let mut slowest = Duration::ZERO;
+    let put = |n: u64| {
+        let space = &spaces[((scatter(n) >> 20) % keyspace_count) as usize];
+        space.put(key(n), &events[n as usize % events.len()])
+    };
     let began = Instant::now();
-    let mut last = began;
-    let (peak, loaded) = Usage::peak_during(dir.path(), || {
-        (0..puts).try_for_each(|n| {
-            let space = &spaces[((scatter(n) >> 20) % keyspace_count) as usize];
-            space.put(key(n), &events[n as usize % events.len()])?;
-            // Reading the clock for each would cost as much as a tenth of a put.
-            if n % 16 == 0 {
-                let former = std::mem::replace(&mut last, Instant::now());
-                slowest = slowest.max(last - former);
-            }
-            Ok::<_, firndb::Error>(())
-        })
-    });
-    loaded?;
-    let took = last - began;
+    let (peak, (slowest, took)) =
+        Usage::peak_during(dir.path(), || (slowest_of(0..puts, put), began.elapsed()));
+    let slowest = slowest?;
     settle(&db)?;
     db.close()?;
     let bytes = Usage::of(dir.path()).bytes;

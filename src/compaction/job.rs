@@ -195,6 +195,11 @@ impl Job {
         Ok([replace].into_iter().chain(expired.map(TreeEdit::Expire)).collect())
     }
 
+    /// Those that it writes, of its inputs.
+    pub(super) fn keys(&self) -> KeyRange {
+        self.slice.as_ref().map_or_else(KeyRange::all, |slice| slice.keys.clone())
+    }
+
     pub(super) fn target(&self) -> Target {
         if let Action::Merge(level) = self.action { Target::Level(level) } else { Target::InPlace }
     }
@@ -272,7 +277,7 @@ impl Job {
         let newer = Vec::from_iter(site.runs[..above].iter().filter_map(over_first));
         let rewrite = Rewrite {
             inputs: Stack::of_runs(site.space, &self.inputs),
-            part: self.slice.as_ref().map_or_else(KeyRange::all, |slice| slice.keys.clone()),
+            part: self.keys(),
             beneath,
             split_keys: changes.split_keys,
             horizon: site.policy.horizon,
@@ -306,10 +311,10 @@ impl Job {
         };
         let is_input = |table: &Arc<Table>| tables(&self.inputs).any(|it| Arc::ptr_eq(it, table));
         let is_free = |span| joined.is_none_or(|run| run.overlapping(span).iter().all(is_input));
-        let is_own = |span| self.slice.as_ref().is_none_or(|slice| slice.keys.covers(span));
+        let keys = self.keys();
         let mut spans = drafts.iter().map(|draft| &draft.summary.span);
         spans.clone().is_sorted_by(|a, b| a.end <= b.start)
-            && spans.all(|span| !span.is_empty() && is_free(span) && is_own(span))
+            && spans.all(|span| !span.is_empty() && is_free(span) && keys.covers(span))
     }
 
     /// Takes out the sizeable tables that a merge's newer inputs pass over without touching. Also

@@ -12,6 +12,8 @@ mod policy;
 pub(crate) mod reclaim;
 pub(crate) mod repack;
 mod rewrite;
+#[cfg(all(test, not(miri)))]
+mod simulation;
 mod sweep;
 
 pub(crate) use flush::{newest_table, write_memtables};

@@ -1,14 +1,15 @@
 //! Keeps packs dense and few, by copying the live tables of some files to a new pack as they are.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::Effort;
 use crate::env::fs::Name;
 use crate::env::sizes::Sizes;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::number::KeyspaceId;
-use crate::table::Store;
 use crate::table::pack::{self, PackWriter};
+use crate::table::{Store, Table};
 use crate::version::{Edit, FileUse, TreeEdit, Version, tables};
 
 /// This many small files are joined.
@@ -47,12 +48,11 @@ pub(crate) fn pick(
 
 /// None, unless there are many.
 fn small_files(version: &Version, sizes: &Sizes) -> BTreeSet<Name> {
-    let is_small = |usage: &&FileUse| match usage.file.name {
-        Name::Pack(_) => usage.live < sizes.table / 4,
-        Name::Table(..) => usage.live < sizes.packed_table().min(sizes.table / 4),
-        _ => false,
-    };
-    let mut files = BTreeSet::from_iter(version.files().filter(is_small).map(|it| it.file.name));
+    let is_light = |table: &&Arc<Table>| table.weight() < sizes.packed_table().min(sizes.table / 4);
+    let lone_tables = version.tables().filter(|table| table.pack().is_none()).filter(is_light);
+    let packs = version.packs().filter(|pack| pack.live < sizes.table / 4);
+    let mut files = BTreeSet::from_iter(packs.map(|pack| pack.file.name));
+    files.extend(lone_tables.map(|table| table.file.stored.name));
     if files.len() >= SMALL_FILES {
         leave_out_damaged(version, &mut files);
     }

@@ -4,6 +4,7 @@
 //! Other compactions run in between. They only move data down, so one pass over the levels from the
 //! top finds all of it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -197,8 +198,14 @@ impl Sweep {
     /// Sorted.
     fn blobs_with_garbage(&self, runs: &[Arc<Run>]) -> Result<Vec<FileNumber>> {
         let Some(asked) = &self.asked else { return Ok(Vec::new()) };
+        // After a merge that was cut short, two runs point to the same values. So only one run counts.
+        let mut usage = BTreeMap::new();
+        for (number, (file, used)) in runs.chunks(1).flat_map(blob_usage) {
+            let (_, most_used) = usage.entry(number).or_insert((file, 0));
+            *most_used = used.max(*most_used);
+        }
         let mut found = Vec::new();
-        for (number, (file, used)) in blob_usage(runs) {
+        for (number, (file, used)) in usage {
             if may_hold_garbage(file, used, asked)? {
                 found.push(number);
             }

@@ -79,6 +79,10 @@ impl Flusher {
 
 /// As part of a flush, so that commits cannot run ahead of it.
 fn spill_snapshots(parts: &Parts) {
+    // On a full disk, what room there is must go to freeing more.
+    if parts.commits.status().lacks_reserve {
+        return;
+    }
     if let Err(error) = parts.health.guarded(|| parts.snapshots.spill(parts)) {
         log::warn!("snapshots keep their memtables for now: {error}");
     }

@@ -169,7 +169,11 @@ fn reserve_without_rewrites(parts: &Parts, new_log_len: u64) -> u64 {
     let log_bytes = status.log_bytes + status.spare_log.map_or(0, |(_, len)| len) + new_log_len;
     // Tables take less than the logs that they come from, and less than their memtables.
     let for_a_flush = log_bytes.min(parts.store.sizes.all_memtables() as u64);
-    least_reserve(parts) + last_resort(parts) + for_a_flush.next_multiple_of(RESERVE_STEP)
+    // Dropping a keyspace frees a pack only once the other tables in it have been copied.
+    let view = parts.published.view();
+    let for_a_pack = view.version.packs().map(|pack| pack.file.len).max().unwrap_or(0);
+    let for_either = for_a_flush.max(for_a_pack).next_multiple_of(RESERVE_STEP);
+    least_reserve(parts) + last_resort(parts) + for_either
 }
 
 /// For the smallest log, a table with one tombstone, and the manifests that list them.

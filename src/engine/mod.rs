@@ -217,6 +217,8 @@ impl Engine {
         self.flusher.await_running();
         if verdict.is_continue() && self.parts.versions.manifest().has_history() {
             self.with_room(|| self.parts.apply(Edit { erases_history: true, ..Edit::default() }))?;
+            // So does a compaction, to the manifest's older files.
+            self.compactor.await_running();
         }
         self.logs.adjust_reserve(&self.parts);
         self.store().folder.retry_removals()?;

@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 use crate::engine::Config;
 use crate::engine::open::{MAX_RACES, new_store, open_logs, read_manifest};
-use crate::env::fs::Name;
+use crate::env::fs::{Name, StoredFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::entry::Kind;
 use crate::format::number::FileNumber;
 use crate::format::steps;
 use crate::table::{Finding, Store, Table, blob, pack, salvage};
-use crate::version::FileUse;
+use crate::version::Version;
 use crate::version::manifest::Manifest;
 use crate::wal::{self, LogReader};
 
@@ -63,20 +63,22 @@ fn check_listed(
     for _ in 0..MAX_RACES {
         let in_logs =
             if are_logs_checked { Errors::default() } else { check_logs(store, &manifest) };
-        let mut in_tables = check_tables(&manifest, &mut checked);
+        let unchecked = subjects(&manifest.version).filter(|it| checked.insert(it.identity()));
+        let check = |it: Subject<'_>| (it.identity(), it.check(manifest.last_format_1_file));
+        let mut in_tables = Vec::from_iter(unchecked.map(check));
         in_tables.retain(|(_, errors)| !errors.0.is_empty());
         if in_logs.0.is_empty() && in_tables.is_empty() {
             break;
         }
 
         let latest = read_manifest(store, config)?;
-        let listed = latest.names();
+        let listed = HashSet::<_>::from_iter(subjects(&latest.version).map(|it| it.identity()));
         are_logs_checked = in_logs.0.is_empty() || latest.logs == manifest.logs;
         if are_logs_checked {
             damage.0.extend(in_logs.0);
         }
-        let has_lost_a_race = in_tables.iter().any(|(name, _)| !listed.contains(name));
-        let lasting = in_tables.into_iter().filter(|(name, _)| listed.contains(name));
+        let has_lost_a_race = in_tables.iter().any(|(subject, _)| !listed.contains(subject));
+        let lasting = in_tables.into_iter().filter(|(subject, _)| listed.contains(subject));
         lasting.flat_map(|(_, errors)| errors.0).for_each(|error| damage.add(error));
         if are_logs_checked && !has_lost_a_race {
             break;
@@ -86,18 +88,32 @@ fn check_listed(
     Ok(())
 }
 
-/// What is wrong in each file that is not among those `checked` before.
-fn check_tables(manifest: &Manifest, checked: &mut HashSet<Name>) -> Vec<(Name, Errors)> {
-    let version = &manifest.version;
-    let mut found = Vec::new();
-    for table in version.tables().filter(|table| !checked.contains(&table.file.stored.name)) {
-        found.push((table.file.stored.name, check_table(table, manifest.last_format_1_file)));
+/// What is checked in one go.
+enum Subject<'a> {
+    Table(&'a Table),
+    DirectoryOf(&'a Arc<StoredFile>),
+}
+
+fn subjects(version: &Version) -> impl Iterator<Item = Subject<'_>> {
+    let directories = version.packs().map(|pack| Subject::DirectoryOf(&pack.file));
+    version.tables().map(|table| Subject::Table(table)).chain(directories)
+}
+
+impl Subject<'_> {
+    /// A pack may outlive some of its tables, so the file alone does not tell.
+    fn identity(&self) -> (Name, Option<FileNumber>) {
+        match self {
+            Self::Table(table) => (table.file.stored.name, Some(table.id.number)),
+            Self::DirectoryOf(file) => (file.name, None),
+        }
     }
-    for FileUse { file, .. } in version.packs().filter(|pack| !checked.contains(&pack.file.name)) {
-        found.push((file.name, Errors(Vec::from_iter(pack::members(file).err()))));
+
+    fn check(&self, last_format_1_file: FileNumber) -> Errors {
+        match self {
+            Self::Table(table) => check_table(table, last_format_1_file),
+            Self::DirectoryOf(file) => Errors(Vec::from_iter(pack::members(file).err())),
+        }
     }
-    checked.extend(found.iter().map(|(name, _)| name));
-    found
 }
 
 fn check_logs(store: &Arc<Store>, manifest: &Manifest) -> Errors {

@@ -36,7 +36,7 @@ pub(crate) struct Blueprint {
     pub survivors: Survivors,
     /// The length at which a table is full.
     pub table_len: u64,
-    /// A table that is shorter than this is left for a pack to take.
+    /// A table that is shorter than this, with its large values, is left for a pack to take.
     pub packed_len: u64,
     pub symbols: Option<Arc<Symbols>>,
     pub sample: Sample,
@@ -268,7 +268,8 @@ impl TableBuilder {
         let symbols = self.encoder.symbols.as_ref().and_then(|all| self.symbol_usage.used_of(all));
         let file = self.layout.finish(&label, ranges, symbols.as_ref())?;
         let end = file.place();
-        let body = match end.offset < packed_len {
+        let in_blobs: u64 = label.summary.blobs.iter().map(|blob| blob.used).sum();
+        let body = match end.offset + in_blobs < packed_len {
             true => Body::Unwritten(file.into_bytes()),
             false => Body::File(file.finish()?),
         };

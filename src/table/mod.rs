@@ -44,6 +44,8 @@ use partitions::Partition;
 pub(crate) use salvage::{Finding, salvage};
 pub(crate) use shared_files::SharedFiles;
 pub(crate) use store::Store;
+#[cfg(all(test, not(miri)))]
+pub(crate) use summary::Census;
 pub(crate) use summary::Summary;
 use survey::Survey;
 pub(crate) use symbols::Symbols;

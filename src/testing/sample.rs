@@ -41,7 +41,7 @@ impl Sample {
     pub fn new() -> Result<Self> {
         let disk = Disk::default();
         let mut dice = Dice::seeded(1);
-        let db = disk.mount(options()).open(DIR)?;
+        let mut db = disk.mount(options()).open(DIR)?;
         let mut spaces = Vec::new();
         let compressions = [Compression::Fast, Compression::Dense, Compression::None];
         for (name, compression) in NAMES.into_iter().zip(compressions) {
@@ -57,6 +57,12 @@ impl Sample {
 
         // Each round hides some of what lies beneath it. The last stays in the log.
         for round in [0, 10, 20] {
+            // With so little memory, tables share a pack, and the manifest has a file of edits.
+            if round == 20 {
+                db.close()?;
+                db = disk.mount(options().memory_limit(128 << 10)).open(DIR)?;
+                spaces = NAMES.iter().map(|name| db.raw_view(name)).collect::<Result<_>>()?;
+            }
             db.flush()?;
             for space in &spaces {
                 space.put(key(round), dice.text(30))?;

@@ -63,6 +63,7 @@ pub(crate) struct Status {
     pub last: Seq,
     /// Commits wait for a flush: the logs cannot be built on, after a crash or a failed append.
     pub recovering: bool,
+    pub lacks_reserve: bool,
     /// The length of the logs that hold records.
     pub log_bytes: u64,
     /// The spare log and its length.
@@ -139,6 +140,7 @@ impl Writer {
         Status {
             last: self.last,
             recovering: self.recovering,
+            lacks_reserve: self.lacks_reserve,
             log_bytes: self.logs.len(),
             spare_log: self.logs.spare().map(|log| (log.file.number, log.len)),
             wants_spare_log: self.logs.wants_spare() && self.paced_at > 0,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Context, Writer};
 use crate::error::Result;
 use crate::format::number::Seq;
-use crate::format::ops::{Footprint, Ops};
+use crate::format::ops::{Footprint, Ops, TIME_LEN};
 
 /// Writers are slowed once for each this many bytes, by up to the longest delay.
 const PACE_BYTES: u64 = 16 << 10;
@@ -162,7 +162,7 @@ impl Writer {
         // Each log restates the keyspaces, so that repair can name them without the manifest.
         let mut catalog = Ops::default();
         self.catalog.iter().try_for_each(|space| catalog.define(space.id, &space.info))?;
-        let bytes = bytes + catalog.record().len();
+        let bytes = bytes + catalog.record().len() + TIME_LEN;
         if !self.logs.rotate(bytes) {
             return Ok(Some(WriteStall::Log(bytes)));
         }

@@ -152,9 +152,8 @@ impl<'a> Plan<'a> {
 
     /// Makes room for the indexes of new tables, at the expense of those from when there was less data.
     pub fn thin_indexes(self) -> Result<()> {
-        if !self.sizes().are_indexes_crowded(&self.parts.store.memory)
-            || self.effort != Effort::Busy
-        {
+        let can_wait = matches!(self.effort, Effort::Reclaim | Effort::Urgent);
+        if can_wait || !self.sizes().are_indexes_crowded(&self.parts.store.memory) {
             return Ok(());
         }
         let is_oversized =

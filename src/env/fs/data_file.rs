@@ -136,7 +136,7 @@ impl DataFile {
 
     /// Says that a part is about to be read. For a few pages, that costs more than it saves.
     pub fn fetch(&self, part: Range<u64>) {
-        if part.end - part.start > 32 << 10 {
+        if part.end.saturating_sub(part.start) > 32 << 10 {
             self.read_ahead(part);
         }
     }

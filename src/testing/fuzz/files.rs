@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use crate::engine::open;
 use crate::env::clock::Timestamp;
-use crate::env::fs::Name;
+use crate::env::fs::{Footer, Magic, Name};
 use crate::format::encoding::{CHECKSUM_LEN, Place};
 use crate::format::entry::Entry;
 use crate::format::number::{FileNumber, KeyspaceId, Seq};
@@ -26,32 +26,65 @@ use crate::{Db, ErrorKind, Keyspace, Options, Result, maintenance};
 /// Bytes of a file that end in their checksum.
 struct Part {
     path: PathBuf,
-    salt: FileNumber,
+    place: Place,
     range: Range<usize>,
+}
+
+impl Part {
+    fn data(&self, image: &Image) -> Vec<u8> {
+        image.files_in(DIR)[&self.path][self.range.start..self.range.end - CHECKSUM_LEN].to_vec()
+    }
+
+    fn replaced_by(&self, mut data: Vec<u8>, image: &Image) -> Image {
+        let mut bytes = image.files_in(DIR)[&self.path].to_vec();
+        self.place.seal(&mut data, 0);
+        bytes.splice(self.range.clone(), data);
+        image.with_file(&self.path, Some(bytes))
+    }
+
+    fn is_in(&self, extension: &str) -> bool {
+        self.path.extension().is_some_and(|found| found == extension)
+    }
 }
 
 static ORIGINAL: LazyLock<(Image, Vec<Part>)> = LazyLock::new(|| {
     let image = Sample::new().unwrap().closed;
     let (store, manifest) = manifest_of(&Disk::holding(image.clone())).unwrap();
-    let tables = manifest.version.tables();
-    let files = tables
-        .flat_map(|table| [&table.file].into_iter().chain(table.blobs.iter().map(|it| &**it)));
-    let files = files.map(|file| (file.stored.name, file.salt));
     let contents = image.files_in(DIR);
     let mut parts = Vec::new();
-    for (name, salt) in files.chain([(Name::Manifest, FileNumber(0))]) {
+    // The checksums in `within` count their offsets from `origin`.
+    let mut add = |name: Name, file: FileNumber, origin: u64, within: Range<u64>| {
         let path = store.folder.path(name);
-        let ranges = sealed_ranges(&contents[&path], salt);
-        parts.extend(ranges.into_iter().map(|range| Part { path: path.clone(), salt, range }));
+        let origin = origin as usize;
+        let bytes = &contents[&path][origin..within.end as usize];
+        for range in sealed_ranges(bytes, within.start as usize - origin, file) {
+            let place = Place { file, offset: range.start as u64 };
+            let range = origin + range.start..origin + range.end;
+            parts.push(Part { path: path.clone(), place, range });
+        }
+    };
+    for table in manifest.version.tables() {
+        for file in [&table.file].into_iter().chain(table.blobs.iter().map(|blob| &**blob)) {
+            add(file.stored.name, file.salt, file.start, file.start..file.start + file.len);
+        }
     }
+    for file in manifest.files() {
+        let magic = match file.name {
+            Name::Pack(_) => Magic::PACK,
+            Name::Edits(_) => Magic::EDITS,
+            _ => continue,
+        };
+        let (_, footer) = Footer::open(file.clone(), magic).unwrap();
+        add(file.name, footer.salt, 0, footer.offset..file.len);
+    }
+    add(Name::Manifest, FileNumber(0), 0, 0..store.folder.open(Name::Manifest).unwrap().1);
     (image, parts)
 });
 
 /// Finds the parts by their checksums alone, so that this need not know the formats.
-fn sealed_ranges(bytes: &[u8], file: FileNumber) -> Vec<Range<usize>> {
+fn sealed_ranges(bytes: &[u8], mut start: usize, file: FileNumber) -> Vec<Range<usize>> {
     const ALIGNMENT: usize = 64;
     let mut ranges = Vec::new();
-    let mut start = 0;
     while start < bytes.len() {
         let place = Place { file, offset: start as u64 };
         let end = (start..=bytes.len()).find(|&end| place.unseal(&bytes[start..end]).is_some());
@@ -103,22 +136,20 @@ fn scribble(bytes: &mut [u8], dice: &mut Dice) {
     bytes[at..].iter_mut().take(dice.pick(&[1, 1, 2, 9])).for_each(|b| *b = dice.roll(256) as u8);
 }
 
-fn forge_part(image: &Image, Part { path, salt, range }: &Part, dice: &mut Dice) -> Image {
-    let mut bytes = image.files_in(DIR)[path].to_vec();
-    // The manifest is one part, which may have any length.
-    let is_manifest = *salt == FileNumber(0);
-    let range = if is_manifest { 0..bytes.len() } else { range.clone() };
-    let mut part = bytes[range.start..range.end - CHECKSUM_LEN].to_vec();
-    if is_manifest {
-        let at = dice.roll_wide(part.len());
-        let len = dice.pick(&[1, 1, 2, 9]);
-        part.splice(at..=at, (0..len).map(|_| dice.roll(256) as u8));
-    } else {
-        scribble(&mut part, dice);
+fn forge_part(image: &Image, part: &Part, dice: &mut Dice) -> Image {
+    if !part.is_in("manifest") {
+        let mut data = part.data(image);
+        scribble(&mut data, dice);
+        return part.replaced_by(data, image);
     }
-    Place { file: *salt, offset: range.start as u64 }.seal(&mut part, 0);
-    bytes.splice(range, part);
-    image.with_file(path, Some(bytes))
+    // The manifest is one part, which may have any length.
+    let range = 0..image.files_in(DIR)[&part.path].len();
+    let whole = Part { path: part.path.clone(), range, ..*part };
+    let mut data = whole.data(image);
+    let at = dice.roll_wide(data.len());
+    let len = dice.pick(&[1, 1, 2, 9]);
+    data.splice(at..=at, (0..len).map(|_| dice.roll(256) as u8));
+    whole.replaced_by(data, image)
 }
 
 /// Adds a log whose operations and sequence numbers need make no sense.
@@ -190,19 +221,15 @@ fn each_keyspace(db: &Db, visit: impl Fn(Keyspace)) -> Result<()> {
 #[test]
 fn keys_out_of_order_end_a_scan_and_a_compaction() {
     let (image, parts) = &*ORIGINAL;
-    let contents = image.files_in(DIR);
     let mut refusals = 0;
     // Each digit of each plain key is moved in turn, into deleted ranges among other places.
-    for Part { path, salt, range } in parts.iter().filter(|part| part.salt != FileNumber(0)) {
-        let original = &contents[path][range.start..range.end - CHECKSUM_LEN];
+    for part in parts.iter().filter(|part| part.is_in("table") || part.is_in("pack")) {
+        let original = part.data(image);
         let digits = (0..original.len().min(200)).filter(|&at| original[at].is_ascii_digit());
         for (at, digit) in digits.take(12).flat_map(|at| [(at, b'0'), (at, b'6')]) {
-            let mut part = original.to_vec();
-            let mut bytes = contents[path].to_vec();
-            part[at] = digit;
-            Place { file: *salt, offset: range.start as u64 }.seal(&mut part, 0);
-            bytes.splice(range.clone(), part);
-            let disk = Disk::holding(image.with_file(path, Some(bytes)));
+            let mut data = original.clone();
+            data[at] = digit;
+            let disk = Disk::holding(part.replaced_by(data, image));
             let db = disk.mount(sample::options()).open(DIR).unwrap();
             let outcomes = [crate::testing::model::Model::read(&db).map(drop), db.compact()];
             let errors = outcomes.into_iter().filter_map(Result::err);

@@ -117,8 +117,8 @@ fn check(sample: &Sample, image: Image, path: &Path, map: bool) -> bool {
     check_repair(&repaired, &report, model);
     assert!(report.suspect.is_empty() || !listed.is_empty());
     match path.extension().unwrap().to_str().unwrap() {
-        "manifest" => assert!(repaired == *model, "the manifest alone holds no data"),
-        "wal" => {}
+        "manifest" | "edits" => assert!(repaired == *model, "the manifest alone holds no data"),
+        "wal" | "pack" => {}
         _ => assert!(report.suspect.is_sorted_by(|a, b| a.keyspace == b.keyspace), "{report:?}"),
     }
 
@@ -170,6 +170,10 @@ fn harm_each_file(stride: usize) -> usize {
 
 #[test]
 fn is_reported_and_never_returned() {
+    let files = Sample::new().unwrap().closed.files_in(DIR);
+    for kind in ["table", "pack", "blob", "edits", "wal"] {
+        assert!(files.keys().any(|path| path.extension().unwrap() == kind), "no {kind}");
+    }
     assert!(harm_each_file(47) > 200);
 }
 
@@ -191,7 +195,9 @@ fn rot_under_a_reader(
         fs::write(&path, &*bytes)?;
         files.push((path, bytes));
     }
-    files.retain(|(path, _)| matches!(path.extension().unwrap().to_str(), Some("table" | "blob")));
+    files.retain(|(path, _)| {
+        matches!(path.extension().unwrap().to_str(), Some("table" | "pack" | "blob"))
+    });
     let db = options.open(&dir)?;
     let set_byte = |path: &Path, at: usize, byte: u8| {
         let mut file = fs::File::options().write(true).open(path)?;

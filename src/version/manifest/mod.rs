@@ -89,7 +89,8 @@ impl Manifest {
         erases_history: bool,
     ) -> Result<()> {
         let has_news = self.journal.append(former, &self.catalog, changes);
-        let live_records = self.version.table_count + self.catalog.len();
+        // A keyspace has one record for its options, and may have one for its retention.
+        let live_records = self.version.table_count + self.catalog.len() + self.version.trees.len();
         if erases_history
             || self.format != Format::CURRENT
             || has_news && self.journal.is_worth_restating(live_records)
