@@ -15,8 +15,9 @@ use support::Outcome;
 type Case = (&'static str, fn(u64) -> Outcome, u64);
 
 /// Each with its usual size.
-const CASES: [Case; 9] = [
+const CASES: [Case; 10] = [
     ("puts", tenants::puts, 4000),
+    ("many-puts", tenants::many_puts, 4000),
     ("create", tenants::create, 10_000),
     ("appends", tenants::appends, 10_000),
     ("snapshots", memory::snapshots, 40),

@@ -40,9 +40,17 @@ fn load(keyspace_count: u64, puts: u64) -> Outcome<Load> {
 
 /// Two million puts of random keys, into one keyspace and into many.
 pub fn puts(keyspace_count: u64) -> Outcome {
-    let puts = std::env::var("PUTS").map_or(Ok(2_000_000), |puts| puts.parse())?;
+    compare(keyspace_count, 2_000_000, ROUNDS)
+}
+
+/// The same for long enough that compaction sets the pace.
+pub fn many_puts(keyspace_count: u64) -> Outcome {
+    compare(keyspace_count, 10_000_000, 1)
+}
+
+fn compare(keyspace_count: u64, puts: u64, rounds: usize) -> Outcome {
     let round = |_| Ok([load(1, puts)?, load(keyspace_count, puts)?]);
-    let rounds = (0..ROUNDS).map(round).collect::<Outcome<Vec<_>>>()?;
+    let rounds = (0..rounds).map(round).collect::<Outcome<Vec<_>>>()?;
     for (at, count) in [1, keyspace_count].into_iter().enumerate() {
         let loads = || rounds.iter().map(|round| &round[at]);
         println!(

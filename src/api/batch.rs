@@ -51,7 +51,7 @@ impl Batch {
     ) {
         if self.refused.is_none() {
             let belongs = to.binding.check_belongs_to(&self.running);
-            self.refused = belongs.and_then(|()| add(&mut self.ops, to.binding.space.id)).err();
+            self.refused = belongs.and_then(|()| add(&mut self.ops, to.binding.id)).err();
         }
     }
 

@@ -11,7 +11,7 @@ use crate::engine::background::Running;
 use crate::env::clock::Timestamp;
 use crate::env::lock::Mutex;
 use crate::error::{Error, Result};
-use crate::format::number::Seq;
+use crate::format::number::{KeyspaceId, Seq};
 use crate::key::order::KeyRange;
 use crate::key::{AsKey, KeyBuf};
 use crate::memtable::Memtable;
@@ -22,6 +22,8 @@ use crate::version::catalog::Space;
 /// A keyspace of an open database: what a handle is, without its key type.
 pub(crate) struct Binding {
     pub running: Arc<Running>,
+    /// That of `space`. Among thousands of keyspaces, looking there would be a cache miss.
+    pub id: KeyspaceId,
     /// As it was when the handle was made. Reads and commits look up its current options by ID.
     pub space: Arc<Space>,
 }
@@ -85,8 +87,8 @@ impl ReadState<'_> {
     #[inline]
     pub fn stack<'a>(&'a self, binding: &'a Binding) -> Result<Stack<'a>> {
         binding.engine().health().check_open()?;
-        let stack = match binding.space.id < self.view.catalog.next_id {
-            true => self.view.stack(binding.space.id, self.seq)?,
+        let stack = match binding.id < self.view.catalog.next_id {
+            true => self.view.stack(binding.id, self.seq)?,
             // The keyspace was created later, so at this moment it is empty.
             false => Stack::of_runs(&binding.space, &[]),
         };
@@ -95,7 +97,7 @@ impl ReadState<'_> {
 
     pub fn narrowed_to(&self, binding: &Binding) -> Result<KeyspaceState> {
         let Stack { shared: (memtables, seq), .. } = self.stack(binding)?;
-        let id = binding.space.id;
+        let id = binding.id;
         let tree = self.view.version.tree(id);
         Ok(KeyspaceState {
             space: self.view.catalog.shared(id).unwrap_or(&binding.space).clone(),

@@ -166,7 +166,7 @@ impl Transaction {
             let now = running.engine.clock().now();
             let is_untouched = latest.seq == then.seq && now == then.now;
             for (binding, range) in &reads {
-                let stack = view.stack(binding.space.id, latest.seq)?;
+                let stack = view.stack(binding.id, latest.seq)?;
                 if !is_untouched
                     && !same_in(range, [(then.stack(binding)?, then.now), (stack, now)])?
                 {

@@ -49,6 +49,8 @@ struct Task<'a> {
     space: &'a Space,
     part: KeyRange,
     split_keys: Vec<Bytes>,
+    /// A builder sees all the values of a small keyspace before it compresses any.
+    needs_sample: bool,
 }
 
 /// Writes what a view's memtables hold up to `seq`, as tables that lie on the view's tables.
@@ -60,9 +62,10 @@ pub(crate) fn write_memtables(
 ) -> Result<Flushed> {
     let may_pack = view.catalog.len() >= store.sizes.packing_keyspaces;
     let pack = PackWriter::new(store);
-    let write = |Task { space, part, split_keys }| {
+    let write = |Task { space, part, split_keys, needs_sample }| {
         let beneath = view.version.runs(space.id);
-        let sample = view.memtables.iter().flat_map(|memtable| memtable.sample(space.id));
+        let sampled = if needs_sample { &view.memtables[..] } else { &[] };
+        let sample = sampled.iter().flat_map(|memtable| memtable.sample(space.id));
         let output = Output::new(store, space, seq, newest_table(beneath));
         let rewrite = Rewrite {
             inputs: inputs(view, seq, space),
@@ -99,14 +102,15 @@ fn tasks<'a>(sizes: &Sizes, view: &'a View, seq: Seq, may_pack: bool) -> Result<
     for space in view.catalog.iter() {
         let lens = view.memtables.iter().filter_map(|memtable| memtable.len_of(space.id));
         let Some(len) = lens.reduce(|a, b| a + b) else { continue };
+        let needs_sample = len > sizes.staging / 2;
         if len < own_table_bytes {
-            tasks.push(Task { space, part: KeyRange::all(), split_keys: Vec::new() });
+            tasks.push(Task { space, part: KeyRange::all(), split_keys: Vec::new(), needs_sample });
             continue;
         }
         let inputs = inputs(view, seq, space);
         let split_keys = split_keys(&inputs, view.version.runs(space.id), own_table_bytes)?;
         let parts = parts(&inputs, sizes.table as usize / 4)?;
-        let task = |part| Task { space, part, split_keys: split_keys.clone() };
+        let task = |part| Task { space, part, split_keys: split_keys.clone(), needs_sample };
         tasks.extend(parts.into_iter().map(task));
     }
     Ok(tasks)

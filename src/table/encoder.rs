@@ -19,6 +19,9 @@ const WORTHWHILE: usize = 900;
 /// Another keyspace's symbols are taken only if they do this well.
 const WORTH_BORROWING: usize = 500;
 
+/// How many values of a small table a codec is tried on.
+const FEW_TRIALS: usize = 16;
+
 /// Short values from all over a table. Without them it goes by its first values, and learns much
 /// that holds only there, such as their dates.
 #[derive(Clone, Default)]
@@ -93,26 +96,30 @@ impl Encoder {
     }
 
     fn choose(&mut self, store: &Store, values: &Vec<&[u8]>, may_retrain: bool) -> Option<Codec> {
-        let total: usize = values.iter().map(|value| value.len()).sum();
+        let total = len_of(values);
         if total < MIN_SAMPLE && self.symbols.is_none() {
             return None;
         }
-        let ratio = |compressor: &Compressor| {
-            let mut out = Vec::new();
-            compressor.compress_bulk_into::<4>(values, &mut out, &mut Vec::new());
-            1000 * out.len() / total
-        };
+        // Trying all the values of a small table would double the cost of compressing it.
+        let tried =
+            spread(values, if total < store.sizes.staging / 2 { FEW_TRIALS } else { values.len() });
         let good_enough = if self.symbols.is_some() { WORTHWHILE } else { WORTH_BORROWING };
         self.symbols = self.symbols.take().or_else(|| store.latest_symbols());
         self.compressor = self.symbols.as_ref().and_then(|symbols| store.compressor(symbols));
-        let mut best = self.compressor.as_deref().map_or(usize::MAX, ratio);
+        let inherited_ratio =
+            |values| self.compressor.as_ref().map_or(usize::MAX, |it| ratio(it, values));
+        let mut best = inherited_ratio(&tried);
         let expected =
             self.symbols.as_ref().map_or(0, |symbols| usize::from(symbols.trained_ratio));
-        if may_retrain && total >= MIN_SAMPLE && best > good_enough.min(expected + expected / 8) {
+        let acceptable = good_enough.min(expected + expected / 8);
+        if best > acceptable && tried.len() < values.len() {
+            best = inherited_ratio(values);
+        }
+        if may_retrain && total >= MIN_SAMPLE && best > acceptable {
             let _alone = store.training.lock();
             if let Some(mut symbols) = Symbols::train(values)
                 && let Some(compressor) = symbols.compressor()
-                && let fresh = ratio(&compressor)
+                && let fresh = ratio(&compressor, values)
                 && fresh + fresh / 16 < best
             {
                 symbols.trained_ratio = fresh as u16;
@@ -123,10 +130,9 @@ impl Encoder {
         }
         // Symbols cannot use what repeats within one value, such as a run of zeros.
         let mut out = Vec::new();
-        let sample = values.iter().step_by(values.len() / 32 + 1);
-        let sampled: usize =
-            sample.inspect(|value| self.lz4(value, &mut out)).map(|v| v.len()).sum();
-        let lz4 = 1000 * out.len() / sampled;
+        let sample = spread(&tried, (tried.len() / 4).clamp(1, 32));
+        sample.iter().for_each(|value| self.lz4(value, &mut out));
+        let lz4 = 1000 * out.len() / len_of(&sample);
         Some(match best.min(lz4) {
             least if least > WORTHWHILE => Codec::Plain,
             _ if lz4 + lz4 / 8 < best => Codec::Lz4,
@@ -157,4 +163,20 @@ impl Encoder {
         let len = compress_into_with_table(value, &mut out[start..], table);
         out.truncate(start + len.expect("the output has room for the worst case"));
     }
+}
+
+/// At most `count` of `values`, from all over them.
+fn spread<'v>(values: &[&'v [u8]], count: usize) -> Vec<&'v [u8]> {
+    values.iter().copied().step_by(values.len().div_ceil(count)).collect()
+}
+
+fn len_of(values: &[&[u8]]) -> usize {
+    values.iter().map(|value| value.len()).sum()
+}
+
+/// In thousandths.
+fn ratio(compressor: &Compressor, values: &Vec<&[u8]>) -> usize {
+    let mut out = Vec::new();
+    compressor.compress_bulk_into::<4>(values, &mut out, &mut Vec::new());
+    1000 * out.len() / len_of(values)
 }

@@ -11,7 +11,7 @@ mod run;
 mod set;
 mod tree;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use immutable_chunkmap::map::Map;
@@ -44,6 +44,7 @@ pub(crate) struct Version {
     weight: u64,
     /// How many keyspaces have each number of runs in their top level.
     top_run_counts: BTreeMap<usize, usize>,
+    ailing: BTreeSet<KeyspaceId>,
 }
 
 /// A file, and what the tables of a version use of it.
@@ -121,6 +122,11 @@ impl Version {
         self.top_run_counts.last_key_value().map_or(0, |(&runs, _)| runs)
     }
 
+    /// The keyspaces that a flush may heal: see [`Tree::is_ailing`].
+    pub fn ailing(&self) -> impl Iterator<Item = KeyspaceId> {
+        self.ailing.iter().copied()
+    }
+
     /// The trees of some keyspaces, in the files that have the same names in another store.
     pub fn reopened(&self, store: &Arc<Store>, is_wanted: impl Fn(KeyspaceId) -> bool) -> Self {
         let mut files = SharedFiles::new(store);
@@ -148,6 +154,10 @@ impl Version {
         };
         let old = old.unwrap_or_default();
         self.recount_top_runs(top_runs(&old.runs).len(), top_runs(&tree.runs).len());
+        match tree.is_ailing() {
+            true => self.ailing.insert(space),
+            false => self.ailing.remove(&space),
+        };
         let change = tree.change_from(space, &old);
         change.added.iter().for_each(|(_, table)| self.count_in(table));
         change.removed.iter().for_each(|table| self.count_out(table));

@@ -55,6 +55,12 @@ impl Tree {
         self.runs.is_empty() && self.expired_through.is_none()
     }
 
+    /// Whether it has tables in quarantine, or operands that could not be folded.
+    pub(super) fn is_ailing(&self) -> bool {
+        !beneath(&self.runs, Level::BOTTOM).is_empty()
+            || super::tables(&self.runs).any(|table| table.summary.has_unmerged())
+    }
+
     /// The position of the run that holds `table`.
     pub fn position(runs: &[Arc<Run>], table: &Arc<Table>) -> usize {
         let holds =

@@ -100,7 +100,7 @@ impl Walk {
                 note_read(frame, read, target, scan.key(), direction);
             }
             if let Some(skipped) = scan.skipped.take() {
-                binding.engine().commits().note_skipped(binding.space.id, *skipped);
+                binding.engine().commits().note_skipped(binding.id, *skipped);
             }
             moved
         })

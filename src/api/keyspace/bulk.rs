@@ -36,7 +36,7 @@ impl<K: KeyType> Keyspace<K> {
     pub fn bulk_load(&self) -> Result<BulkLoad<K>> {
         let (seq, view) = self.engine().published().load();
         self.engine().health().check_writable()?;
-        let stack = view.stack(self.binding.space.id, seq)?;
+        let stack = view.stack(self.binding.id, seq)?;
         let output = Output::new(self.engine().store(), stack.space, seq, newest_table(stack.runs));
         Ok(BulkLoad { keyspace: self.clone(), output: Ok(output), last_key: None })
     }
@@ -76,7 +76,7 @@ impl<K: KeyType> BulkLoad<K> {
     pub fn commit(self) -> Result<()> {
         let engine = self.keyspace.engine();
         engine.health().check_writable()?;
-        engine.ingest(self.keyspace.binding.space.id, self.output?.finish()?)
+        engine.ingest(self.keyspace.binding.id, self.output?.finish()?)
     }
 }
 

@@ -35,7 +35,7 @@ impl<K: KeyType> Keyspace<K> {
 
     fn compact_keys(&self, range: KeyRange) -> Result<()> {
         let engine = self.engine();
-        let space = self.binding.space.id;
+        let space = self.binding.id;
         let view = engine.published().view();
         engine.health().check_writable()?;
         view.catalog.require(space)?;

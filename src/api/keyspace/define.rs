@@ -166,9 +166,9 @@ pub(crate) fn define<K>(
         // New options show a moment before their commit does, so the deletion also goes ahead.
         if let Ok(stored) = find::<K>(running, name) {
             if ops.footprint.count > 1 {
-                recorded_until.set(record_expiry(engine, stored.binding.space.id)?);
+                recorded_until.set(record_expiry(engine, stored.binding.id)?);
             }
-            engine.update(stored.binding.space.id, Durability::Deferred, |latest, ops| {
+            engine.update(stored.binding.id, Durability::Deferred, |latest, ops| {
                 delete_expired(latest.space, ops)
             })?;
         }

@@ -35,7 +35,7 @@ impl Keyspace<Uid64> {
     pub fn append(&self, value: impl AsRef<[u8]>) -> Result<Uid64> {
         let mut minted = Uid64::MIN;
         Ops::with_scratch(|ops| {
-            ops.write(self.binding.space.id, &[0; 8], Entry::put(value.as_ref()))?;
+            ops.write(self.binding.id, &[0; 8], Entry::put(value.as_ref()))?;
             self.commit_under_new_ids(ops, std::slice::from_mut(&mut minted))
         })?;
         Ok(minted)
@@ -45,7 +45,7 @@ impl Keyspace<Uid64> {
     pub fn append_many(&self, values: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Uid64>> {
         let mut ops = Ops::default();
         for value in values {
-            ops.write(self.binding.space.id, &[0; 8], Entry::put(value.as_ref()))?;
+            ops.write(self.binding.id, &[0; 8], Entry::put(value.as_ref()))?;
         }
         let mut ids = vec![Uid64::MIN; ops.footprint.count];
         if !ids.is_empty() {

@@ -46,7 +46,7 @@ pub struct Keyspace<K = Raw> {
 
 impl<K> Keyspace<K> {
     fn bind(running: Arc<Running>, space: Arc<Space>) -> Self {
-        let binding = Arc::new(Binding { running, space });
+        let binding = Arc::new(Binding { running, id: space.id, space });
         Self { binding, business: BusinessId::default(), key: PhantomData }
     }
 
@@ -66,8 +66,7 @@ impl<K> Keyspace<K> {
         let engine = self.engine();
         let (seq, view) = engine.published().load();
         engine.health().check_open()?;
-        let found =
-            view.stack(self.binding.space.id, seq)?.get_live(key, || engine.clock().now())?;
+        let found = view.stack(self.binding.id, seq)?.get_live(key, || engine.clock().now())?;
         found.map(with).transpose()
     }
 
@@ -75,7 +74,7 @@ impl<K> Keyspace<K> {
     #[inline]
     fn commit(&self, fill: impl FnOnce(&mut Ops, KeyspaceId) -> Result<()>) -> Result<()> {
         Ops::with_scratch(|ops| {
-            fill(ops, self.binding.space.id)?;
+            fill(ops, self.binding.id)?;
             self.engine().commit(ops, self.engine().config().durability)
         })
     }

@@ -16,7 +16,7 @@ impl<K: KeyType> Keyspace<K> {
         mut decide: impl FnMut(Stack<'_>, Timestamp, &mut Ops) -> Result<T>,
     ) -> Result<T> {
         let engine = self.engine();
-        let space = self.binding.space.id;
+        let space = self.binding.id;
         engine.update(space, engine.config().durability, |stack, ops| {
             decide(stack, engine.clock().now(), ops)
         })

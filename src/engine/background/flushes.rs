@@ -1,15 +1,13 @@
 //! Flushes when enough is sealed, and also when waiting longer would keep space or damage around.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{AT_REST, LARGE_LOGS, LONG_REST, Recurring, Rest};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::format::number::{Level, Seq};
+use crate::format::number::Seq;
 use crate::read::View;
 use crate::table::Store;
-use crate::version::{Run, beneath, tables};
 
 /// Deletes are flushed at this age, so that space returns even if there is no rest.
 const GARBAGE_AGE: Duration = Duration::from_secs(20);
@@ -51,11 +49,9 @@ impl Recurring for Flushes {
 
 /// Whether a flush may let compaction free something: deleted data, or what damage has left.
 fn makes_garbage(view: &View) -> bool {
-    let may_heal = |runs: &[Arc<Run>]| {
-        !beneath(runs, Level::BOTTOM).is_empty()
-            || tables(runs).any(|table| table.summary.has_unmerged())
-    };
-    let mut damaged = view.version.trees().filter(|(_, tree)| may_heal(&tree.runs));
     view.memtables.iter().any(|memtable| memtable.has_garbage())
-        || damaged.any(|(space, _)| view.memtables.iter().any(|memtable| memtable.touches(space)))
+        || view
+            .version
+            .ailing()
+            .any(|space| view.memtables.iter().any(|memtable| memtable.touches(space)))
 }
