@@ -1,5 +1,6 @@
 //! `verify`, `repair`, `compact` and `checkpoint`: the care of a database's files.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -125,12 +126,16 @@ impl Compact {
     pub fn run(self, out: &mut Output) -> Result<()> {
         let db = database::change(&self.db)?;
         let size = || db.stats().map(|it| it.keyspaces.iter().map(stats::bytes).sum::<u64>());
-        let (before, after) = progress::during("Compacting", || {
-            db.flush()?;
-            let before = size()?;
-            db.compact()?;
-            anyhow::Ok((before, size()?))
+        db.flush()?;
+        let before = size()?;
+        let bar = progress::of_bytes("Compacting", Some(before));
+        let _never_cancelled = db.compact_with(|progress| {
+            bar.set_length(progress.bytes_done + progress.bytes_left);
+            bar.set_position(progress.bytes_done);
+            ControlFlow::Continue(())
         })?;
+        drop(bar);
+        let after = size()?;
         db.close()?;
         out.either(
             format_args!("Compacted {} of tables to {}.", HumanBytes(before), HumanBytes(after)),
