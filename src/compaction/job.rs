@@ -87,7 +87,7 @@ pub(super) struct Changes {
     pub deleted: Vec<KeyRange>,
     /// Leaves out the keys that newer tables have too.
     pub drops_replaced: bool,
-    /// The blob files whose values move to new ones, besides those that are half garbage.
+    /// Sorted: the blob files whose values move to new ones. If none, some that are half garbage do.
     pub relocate: Vec<FileNumber>,
 }
 
@@ -114,6 +114,16 @@ impl Job {
 
     pub fn input_bytes(&self) -> u64 {
         bytes_of(tables(&self.inputs))
+    }
+
+    /// Of the large values that it has been told to move.
+    pub fn relocated_bytes(&self) -> u64 {
+        let Action::Rewrite(Changes { relocate, .. }) = &self.action else { return 0 };
+        let blobs = tables(&self.inputs).flat_map(|table| &table.summary.blobs);
+        blobs
+            .filter(|blob| relocate.binary_search(&blob.number).is_ok())
+            .map(|blob| blob.used)
+            .sum()
     }
 
     /// An estimate.
@@ -246,7 +256,7 @@ impl Job {
     /// Whether it takes tables down to where they overlap nothing, and they hold nothing to purge.
     pub(super) fn only_moves(&self, site: Site<'_>) -> bool {
         let [run] = &self.inputs[..] else { return false };
-        let sparse = sparse_blobs(site.runs, 0);
+        let sparse = sparse_blobs(site.runs, &site.policy, 0);
         let can_move = |table: &Arc<Table>| {
             table.pack().is_none()
                 && table.summary.deleted_bytes == 0
@@ -267,9 +277,12 @@ impl Job {
         changes: Changes,
         carry_on: impl Fn() -> Result<()>,
     ) -> Result<Written> {
-        let mut relocate = sparse_blobs(site.runs, site.policy.table_len / 128);
-        relocate.extend(changes.relocate);
-        relocate.sort_unstable();
+        let mut relocate = changes.relocate;
+        if relocate.is_empty() {
+            relocate = sparse_blobs(site.runs, &site.policy, 0);
+            relocate.extend(sparse_blobs(site.runs, &site.policy, site.policy.table_len / 128));
+            relocate.sort_unstable();
+        }
         let model = tables(&self.inputs).max_by_key(|table| table.file.len);
         let first = &self.inputs[0].tables[0];
         let above = if changes.drops_replaced { Tree::position(site.runs, first) } else { 0 };

@@ -53,12 +53,30 @@ pub(super) fn blob_usage(runs: &[Arc<Run>]) -> BTreeMap<FileNumber, (&DataFile, 
     blobs
 }
 
-/// The blob files of which less than half is still pointed to, and with `or_small`, those under
-/// that length too. Sorted.
-pub(super) fn sparse_blobs(runs: &[Arc<Run>], or_small: u64) -> Vec<FileNumber> {
+/// The oldest blob files of which less than half is still pointed to, and with `or_small`, those under
+/// that length too. Sorted. They are few enough that each step frees some before the next copies more.
+pub(super) fn sparse_blobs(runs: &[Arc<Run>], policy: &Policy, or_small: u64) -> Vec<FileNumber> {
     let mut blobs = blob_usage(runs);
     blobs.retain(|_, (file, used)| 2 * *used < file.len || file.len < or_small);
-    blobs.into_keys().collect()
+    // No ordinary compaction frees these, so they must not keep the others waiting.
+    for number in blob_usage(beneath(runs, Level::BOTTOM)).keys() {
+        blobs.remove(number);
+    }
+    let blobs = Vec::from_iter(blobs.into_iter().map(|(number, (_, used))| (number, used)));
+    Vec::from_iter(first_step(&blobs, policy).iter().map(|&(number, _)| number))
+}
+
+/// Of blob files and their live bytes, those that one step relocates.
+pub(super) fn first_step<'a>(
+    blobs: &'a [(FileNumber, u64)],
+    policy: &Policy,
+) -> &'a [(FileNumber, u64)] {
+    let mut bytes = 0;
+    let last = blobs.iter().position(|(_, used)| {
+        bytes += used;
+        bytes >= policy.step_len
+    });
+    last.map_or(blobs, |last| &blobs[..=last])
 }
 
 /// Whether a good part of it has expired, or it holds on to one of the `sparse` blob files.
@@ -139,7 +157,7 @@ impl Picker<'_> {
     /// A table that deletes half of what lies beneath it, has expired in good part, or holds on to
     /// a sparse blob file.
     fn garbage(&self) -> Option<Job> {
-        let sparse = sparse_blobs(self.all_runs, 0);
+        let sparse = sparse_blobs(self.all_runs, self.policy, 0);
         let quarantine = &self.all_runs[self.runs.len()..];
         self.tables_over_runs().find_map(|(table, run, older)| {
             let summary = &table.summary;

@@ -1,8 +1,12 @@
 //! The sizes and times by which one keyspace's jobs are chosen and run.
 
+use std::sync::Arc;
+
+use super::job::bytes_of;
 use crate::env::clock::Timestamp;
 use crate::env::sizes::Sizes;
 use crate::format::number::Level;
+use crate::version::{Run, tables};
 
 /// How much work is worth doing.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,14 +44,16 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    /// For one of `keyspaces` whose tables have `bytes`, and in which nothing has expired.
-    pub fn new(effort: Effort, sizes: &Sizes, keyspaces: usize, bytes: u64) -> Self {
+    /// For one of `keyspaces` with these runs, in which nothing has expired.
+    pub fn new(effort: Effort, sizes: &Sizes, keyspaces: usize, runs: &[Arc<Run>]) -> Self {
+        let bytes = bytes_of(tables(runs));
+        let weight = tables(runs).map(|table| table.weight()).sum();
         Self {
             effort,
             top_runs: sizes.top_runs(keyspaces),
             table_len: sizes.table,
             bottom_table_len: sizes.bottom_table(bytes),
-            step_len: sizes.compaction_step(bytes),
+            step_len: sizes.compaction_step(weight),
             max_moving: (bytes / 6).clamp(4 * sizes.table, 16 * sizes.table),
             may_pack: keyspaces >= sizes.packing_keyspaces,
             horizon: Timestamp(0),

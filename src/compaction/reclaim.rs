@@ -23,7 +23,7 @@ const SAMPLES: usize = 64;
 /// Starts where that costs least. `has_news` says that the keyspace has changed since a
 /// search last found nothing.
 pub(crate) fn pick(site: Site<'_>, has_news: bool) -> Result<Option<Job>> {
-    let sparse = sparse_blobs(site.runs, 0);
+    let sparse = sparse_blobs(site.runs, &site.policy, 0);
     let mut candidates = Vec::new();
     for (at, run) in site.runs.iter().enumerate() {
         let newer = Stack::of_runs(site.space, &site.runs[..at]);

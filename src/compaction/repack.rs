@@ -86,12 +86,13 @@ pub(crate) fn fill_one_pack(
     (chosen, bytes)
 }
 
-/// The packs that may hold a dead table of one keyspace, or else of any.
+/// The packs that may hold a dead table of one keyspace, or else of any. Those of keyspaces that
+/// are gone count in any case, since a new one may have the same name.
 pub(crate) fn with_dead_tables(
     version: &Version,
     only: Option<KeyspaceId>,
 ) -> Result<BTreeSet<Name>> {
-    let is_wanted = |space| only.is_none_or(|only| only == space);
+    let is_wanted = |space| only.is_none_or(|only| only == space) || version.tree(space).is_none();
     let trees = version.trees().filter(|&(space, _)| is_wanted(space));
     let mut live = HashMap::<_, usize>::new();
     for table in trees.flat_map(|(_, tree)| tables(&tree.runs)) {

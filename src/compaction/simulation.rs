@@ -136,7 +136,7 @@ impl Simulation {
             space: self.catalog.get(SPACE).unwrap(),
             runs: &self.tree.runs,
             generation: Generation(0),
-            policy: Policy::new(Effort::Busy, &self.store.sizes, 1, bytes),
+            policy: Policy::new(Effort::Busy, &self.store.sizes, 1, &self.tree.runs),
         };
         let job = pick(site);
         self.picking += began.elapsed();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::job::{Action, Changes, Job, Site, bytes_of};
-use super::pick::{blob_usage, empty_top, next_overlapped, push_down};
+use super::pick::{blob_usage, empty_top, first_step, next_overlapped, push_down};
 use crate::error::{Error, Result};
 use crate::format::number::{FileNumber, Level, Seq};
 use crate::key::order::KeyRange;
@@ -38,8 +38,8 @@ enum Phase {
     Push { level: Level, from: Bytes },
     /// Rewrites the tables that hold something dead without a newer entry saying so.
     Purge,
-    /// Moves the live values out of these blob files.
-    Relocate(Vec<FileNumber>),
+    /// Moves the live values out of these blob files, a few files at a time. Each has its live bytes.
+    Relocate { blobs: Vec<(FileNumber, u64)>, done: usize },
 }
 
 impl Sweep {
@@ -62,15 +62,20 @@ impl Sweep {
                     let job =
                         find_table(live, Changes::default(), |table| self.is_stale(site, table));
                     if job.is_none() {
-                        self.phase = Phase::Relocate(self.blobs_with_garbage(site.runs)?);
+                        self.phase =
+                            Phase::Relocate { blobs: self.blobs_with_garbage(site.runs)?, done: 0 };
                     }
                     job
                 }
-                Phase::Relocate(relocate) => {
+                Phase::Relocate { blobs, done } if done == blobs.len() => return Ok(None),
+                Phase::Relocate { blobs, done } => {
+                    let relocate = numbers(first_step(&blobs[done..], &site.policy));
                     let changes = Changes { relocate: relocate.clone(), ..Changes::default() };
-                    return Ok(find_table(live, changes, |table| {
-                        table.summary.uses_any(&relocate)
-                    }));
+                    let job = find_table(live, changes, |table| table.summary.uses_any(&relocate));
+                    if job.is_none() {
+                        self.phase = Phase::Relocate { blobs, done: done + relocate.len() };
+                    }
+                    job
                 }
             };
             if job.is_some() {
@@ -81,7 +86,8 @@ impl Sweep {
 
     /// Once there is no next job: the damage that keeps in quarantine a table that was to go.
     pub fn damage_in_the_way(&self, runs: &[Arc<Run>]) -> Option<Error> {
-        let Phase::Relocate(relocate) = &self.phase else { return None };
+        let Phase::Relocate { blobs, .. } = &self.phase else { return None };
+        let relocate = &numbers(blobs);
         let is_asked = |table: &Table| self.asked.iter().any(|asked| table.span().overlaps(asked));
         let quarantine = beneath(runs, Level::BOTTOM);
         let was_to_go = tables(quarantine).find(|table| {
@@ -93,10 +99,13 @@ impl Sweep {
 
     /// An estimate: each level in the range merges with what it overlaps of the next.
     pub fn bytes_left(&self, runs: &[Arc<Run>]) -> u64 {
-        let from = match self.phase {
+        let from = match &self.phase {
             Phase::EmptyTop(_) => Level::TOP,
-            Phase::Push { level, .. } => level,
-            Phase::Purge | Phase::Relocate(_) => return 0,
+            Phase::Push { level, .. } => *level,
+            Phase::Purge => return 0,
+            Phase::Relocate { blobs, done } => {
+                return blobs[*done..].iter().map(|(_, used)| used).sum();
+            }
         };
         let mut moving = Vec::<&Arc<Table>>::new();
         let mut left = 0;
@@ -196,7 +205,7 @@ impl Sweep {
     }
 
     /// Sorted.
-    fn blobs_with_garbage(&self, runs: &[Arc<Run>]) -> Result<Vec<FileNumber>> {
+    fn blobs_with_garbage(&self, runs: &[Arc<Run>]) -> Result<Vec<(FileNumber, u64)>> {
         let Some(asked) = &self.asked else { return Ok(Vec::new()) };
         // After a merge that was cut short, two runs point to the same values. So only one run counts.
         let mut usage = BTreeMap::new();
@@ -207,7 +216,7 @@ impl Sweep {
         let mut found = Vec::new();
         for (number, (file, used)) in usage {
             if may_hold_garbage(file, used, asked)? {
-                found.push(number);
+                found.push((number, used));
             }
         }
         Ok(found)
@@ -223,6 +232,10 @@ fn widen(asked: &KeyRange, runs: &[Arc<Run>]) -> KeyRange {
         start: starts.clone().rfind(|start| **start < asked.start).unwrap_or(&all.start).clone(),
         end: starts.clone().find(|start| **start > asked.end).unwrap_or(&all.end).clone(),
     }
+}
+
+fn numbers(blobs: &[(FileNumber, u64)]) -> Vec<FileNumber> {
+    blobs.iter().map(|&(number, _)| number).collect()
 }
 
 fn has_foreign_symbols(table: &Table) -> bool {

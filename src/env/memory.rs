@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::lock::Mutex;
+
 /// A memory limit that several databases share. Clones stand for the same one.
 ///
 /// A database that is written to gets what the others leave free. Each has a part that none can take.
@@ -20,12 +22,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub struct SharedMemory {
     limit: usize,
     totals: Arc<Counters>,
+    scratch: Arc<Mutex<()>>,
 }
 
 impl SharedMemory {
     /// A limit of this many bytes, as for [`Options::memory_limit`](crate::Options::memory_limit).
     pub fn new(bytes: usize) -> Self {
-        Self { limit: bytes, totals: Arc::default() }
+        Self { limit: bytes, totals: Arc::default(), scratch: Arc::default() }
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -67,6 +70,12 @@ impl Account {
     /// Of all databases that share the limit.
     pub fn total(&self, item: Item) -> u64 {
         self.shared.totals[item as usize].load(Relaxed)
+    }
+
+    /// Does work that takes some mebibytes for a moment, while no other thread under the limit does.
+    pub fn with_scratch<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _alone = self.shared.scratch.lock();
+        work()
     }
 
     /// Counts `amount` until the result drops.

@@ -75,6 +75,7 @@ impl Encoder {
         may_retrain: bool,
         (out, ends): (&mut Vec<u8>, &mut Vec<u64>),
     ) -> Codec {
+        store.pay_for_training(len_of(values));
         if self.short.is_none() && !values.is_empty() {
             let Sample(sample) = self.sample.clone();
             let sample = Vec::from_iter(sample.iter().map(|value| &**value));
@@ -112,21 +113,21 @@ impl Encoder {
         let expected =
             self.symbols.as_ref().map_or(0, |symbols| usize::from(symbols.trained_ratio));
         let acceptable = good_enough.min(expected + expected / 8);
-        if best > acceptable && tried.len() < values.len() {
+        if best > acceptable && best <= WORTHWHILE && tried.len() < values.len() {
             best = inherited_ratio(values);
         }
-        if may_retrain && total >= MIN_SAMPLE && best > acceptable {
-            let _alone = store.training.lock();
-            if let Some(mut symbols) = Symbols::train(values)
-                && let Some(compressor) = symbols.compressor()
-                && let fresh = ratio(&compressor, values)
-                && fresh + fresh / 16 < best
-            {
-                symbols.trained_ratio = fresh as u16;
-                let symbols = store.intern(symbols);
-                (self.compressor, self.symbols) = (store.compressor(&symbols), Some(symbols));
-                best = fresh;
-            }
+        let wants_better = may_retrain && total >= MIN_SAMPLE && best > acceptable;
+        if wants_better
+            && let Some(mut symbols) = store.train(values)
+            && let Some(compressor) = symbols.compressor()
+            && let fresh = ratio(&compressor, values)
+            && fresh + fresh / 16 < best
+        {
+            symbols.trained_ratio = fresh as u16;
+            let symbols = store.intern(symbols);
+            self.compressor = store.compressor(&symbols);
+            self.symbols = Some(symbols);
+            best = fresh;
         }
         // Symbols cannot use what repeats within one value, such as a run of zeros.
         let mut out = Vec::new();

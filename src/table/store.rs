@@ -1,5 +1,6 @@
 //! What all the tables of one database share.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use fsst::Compressor;
@@ -10,12 +11,14 @@ use crate::env::lock::Mutex;
 use crate::env::memory::{Account, Item};
 use crate::env::sizes::Sizes;
 
+const TRAININGS_ON_CREDIT: u64 = 16;
+
 pub(crate) struct Store {
     pub folder: Arc<Folder>,
     pub sizes: Sizes,
     pub memory: Arc<Account>,
-    /// Training takes 3 MiB, so one thread does it at a time.
-    pub(super) training: Mutex<()>,
+    /// The bytes of values that are yet to be compressed, to pay for the symbols trained so far.
+    training_debt: AtomicU64,
     symbols: Mutex<Vec<Weak<Symbols>>>,
     /// The symbols that were last compressed with. Keyspaces often hold like values, and building a
     /// compressor takes longer than writing a small table.
@@ -28,7 +31,7 @@ impl Store {
             folder,
             sizes,
             memory,
-            training: Mutex::default(),
+            training_debt: AtomicU64::new(0),
             symbols: Mutex::default(),
             latest: Mutex::default(),
         })
@@ -58,6 +61,20 @@ impl Store {
         };
         known.push(Arc::downgrade(&symbols));
         symbols
+    }
+
+    /// Learns symbols from `values`, unless that has been done too often of late. It takes milliseconds
+    /// and 3 MiB, which thousands of small tables could not each afford.
+    pub(super) fn train(&self, values: &Vec<&[u8]>) -> Option<Symbols> {
+        let price = self.sizes.table / 16;
+        let borrow = |debt| (debt < TRAININGS_ON_CREDIT * price).then_some(debt + price);
+        self.training_debt.try_update(Relaxed, Relaxed, borrow).ok()?;
+        self.memory.with_scratch(|| Symbols::train(values))
+    }
+
+    /// Says that values of this length have gone into a table.
+    pub(super) fn pay_for_training(&self, bytes: usize) {
+        self.training_debt.update(Relaxed, Relaxed, |debt| debt.saturating_sub(bytes as u64));
     }
 
     pub(super) fn latest_symbols(&self) -> Option<Arc<Symbols>> {

@@ -78,6 +78,9 @@ fn erasing_reaches_into_packs_and_files_of_edits() -> Outcome {
     spaces[7].delete("key 7.")?;
     spaces[7].compact()?;
     assert!(!holds(&dir, "key 7.") && !holds(&dir, "value 7."));
+    db.drop_keyspace("tenant 6.")?;
+    db.keyspace("tenant 6.")?.compact()?;
+    assert!(!holds(&dir, "value 6."));
     db.drop_keyspace("tenant 8.")?;
     db.compact()?;
     assert!(["tenant 8.", "key 8.", "value 8."].iter().all(|text| !holds(&dir, text)));

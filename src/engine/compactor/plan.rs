@@ -67,7 +67,6 @@ impl<'a> Plan<'a> {
     }
 
     fn site_of<'s>(&'s self, space: &'s Space, tree: &'s Tree) -> Site<'s> {
-        let bytes = tables(&tree.runs).map(|table| table.file.len).sum();
         // A later time could drop what a retention that was lengthened since would keep.
         // One that was shortened counts only once a power cut can no longer undo that.
         let floor = |space: &Space| space.info.floor(|| self.horizon.vouched);
@@ -75,7 +74,7 @@ impl<'a> Plan<'a> {
         let policy = Policy {
             horizon: self.horizon.for_keyspace(space),
             floor: floor(space).and_then(|floor| Some(floor.min(durable_floor()?))),
-            ..Policy::new(self.effort, self.sizes(), self.catalog.len(), bytes)
+            ..Policy::new(self.effort, self.sizes(), self.catalog.len(), &tree.runs)
         };
         Site {
             store: &self.parts.store,

@@ -125,7 +125,7 @@ impl<'a> Tour<'a> {
                 self.sweeps.remove(jobs.len());
                 continue;
             };
-            bytes += job.input_bytes();
+            bytes += job.input_bytes() + job.relocated_bytes();
             jobs.push((space, job));
             advanced.push(sweep);
         }

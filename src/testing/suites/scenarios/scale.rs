@@ -12,7 +12,11 @@ fn clock() -> ManualClock {
 }
 
 fn bytes_of_tables(image: &Image) -> usize {
-    ["table", "tmp"].into_iter().flat_map(|kind| files(image, kind)).map(|(_, it)| it.len()).sum()
+    ["table", "blob", "tmp"]
+        .into_iter()
+        .flat_map(|kind| files(image, kind))
+        .map(|(_, it)| it.len())
+        .sum()
 }
 
 #[test]
@@ -57,6 +61,21 @@ fn a_merge_frees_the_disk_as_it_goes_and_may_be_cut_between_its_slices() {
     for (seed, image) in (0..).zip(images).step_by(7) {
         assert_eq!(Site::from(image.after_power_cut(seed)).keys(), expected);
     }
+}
+
+#[test]
+fn large_values_are_relocated_a_few_files_at_a_time() {
+    let site = Site::new(deferred().memory_limit(256 << 10));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut noise = || Vec::from_iter((0..8000).map(|_| rng.u8(..)));
+    (0..400).for_each(|number| site.numbers.put(number * 7919 % 400, noise()).unwrap());
+    (0..400).step_by(4).for_each(|number| site.numbers.delete(number).unwrap());
+    site.db.flush().unwrap();
+    let before = bytes_of_tables(&site.disk.image());
+    let images = steps_of(&site.disk, || site.db.compact().unwrap());
+    let peak = images.iter().map(bytes_of_tables).max().unwrap();
+    assert!(peak < before + before / 4, "from {before} to {peak}");
+    assert!(bytes_of_tables(&site.disk.image()) < before * 4 / 5);
 }
 
 #[test]
