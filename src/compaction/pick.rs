@@ -18,6 +18,8 @@ use crate::version::{Run, beneath, overlapping, tables, top_runs};
 /// Under load, a byte moving down may cost the rewriting of this many; at rest, of the second.
 const BUSY_RATIO: u64 = 4;
 const IDLE_RATIO: u64 = 12;
+/// Writers stop at three times the runs that call for a compaction. From this, no other level comes first.
+const NEARLY_STOPPED: f64 = 2.7;
 /// The most small tables that are joined at once.
 const MAX_NEIGHBOURS: usize = 64;
 
@@ -120,7 +122,10 @@ impl Picker<'_> {
     /// Relieves the level that is furthest over its size.
     fn oversized(&self) -> Option<Job> {
         let top = top_runs(self.runs);
-        let top_score = (top.len() as f64 / self.policy.top_runs as f64, None);
+        let top_score = match top.len() as f64 / self.policy.top_runs as f64 {
+            NEARLY_STOPPED.. => (f64::INFINITY, None),
+            score => (score, None),
+        };
         let scores = self.runs[top.len()..].windows(2).map(|pair| {
             let score =
                 (BUSY_RATIO * weight(&pair[0].tables)) as f64 / weight(&pair[1].tables) as f64;
