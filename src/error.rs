@@ -10,6 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, for programs to match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A file is damaged or missing. The message names it, and the offset.
@@ -38,6 +39,8 @@ pub enum ErrorKind {
     Panicked,
     /// A follower has fallen behind: entries after its position have passed their retention.
     Gone,
+    /// A stored value is not what its keyspace's codec expects. The message names its key.
+    Decode,
 }
 
 /// A failure, with a message that names its cause.
@@ -123,6 +126,18 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// Its `kind` and its `message`.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Error {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeStruct;
+        let mut fields = serializer.serialize_struct("Error", 2)?;
+        fields.serialize_field("kind", &self.0.kind)?;
+        fields.serialize_field("message", &self.0.message)?;
+        fields.end()
+    }
+}
+
 /// For traits whose methods return [`io::Error`]. The original stays inside.
 ///
 /// ```
@@ -135,7 +150,7 @@ impl std::error::Error for Error {}
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind() {
-            ErrorKind::Corruption => io::ErrorKind::InvalidData,
+            ErrorKind::Corruption | ErrorKind::Decode => io::ErrorKind::InvalidData,
             ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
             ErrorKind::NotFound => io::ErrorKind::NotFound,
             ErrorKind::Unsupported => io::ErrorKind::Unsupported,

@@ -31,20 +31,26 @@
 //! | to | use |
 //! | --- | --- |
 //! | scan | [`Keyspace::range`], [`Keyspace::prefix`], [`Cursor`] |
+//! | store values of a type | [`Keyspace::with_codec`] |
+//! | commit from async code | [`Pending`] |
 //! | change or read several things at once | [`Batch`], [`Snapshot`] |
 //! | write what depends on a read | [`Db::transact`], [`Keyspace::compare_and_swap`], [`Keyspace::merge`] |
 //! | keep a log or a queue | [`Keyspace::append`], [`Keyspace::wait_after`], [`Keyspace::pop_first`] |
 //! | get rid of old data | [`Keyspace::delete_range`], [`Keyspace::put_expiring`], [`KeyspaceOptions::retention`] |
 //! | load, copy or rescue a database | [`BulkLoad`], [`Db::checkpoint`], [`Db::verify`], [`Db::repair`] |
-//! | make IDs or short links | [`Uid64Generator`], [`shorturl`] |
+//! | make IDs or short links | [`Uid64Generator`], `shorturl` |
 //!
 //! # Features
 //!
-//! None is on by default.
+//! Only `shorturl` is on by default.
 //!
 //! | feature | adds |
 //! | --- | --- |
-//! | `serde` | serialization of the ID and code types |
+//! | `shorturl` | the `shorturl` module: short codes and a link shortener |
+//! | `json`, `postcard` | the codecs `Json` and `Postcard` |
+//! | `uuid` | `Uuid` as a key type |
+//! | `serde` | serialization of [`Stats`], and of the ID and code types |
+//! | `metrics` | `Db::record_metrics`, for the `metrics` crate and so for Prometheus |
 //! | `openraft` | the `raft` module: log storage and a state machine for openraft |
 //! | `cli` | the `firndb` command-line tool |
 
@@ -61,11 +67,13 @@ mod memtable;
 #[cfg(feature = "openraft")]
 pub mod raft;
 mod read;
+#[cfg(feature = "shorturl")]
 pub mod shorturl;
 mod table;
 #[cfg(any(test, fuzzing))]
 pub mod testing;
 mod uid;
+mod value;
 mod version;
 mod wal;
 
@@ -73,8 +81,9 @@ pub use api::append::NewId;
 pub use api::batch::Batch;
 pub use api::db::Db;
 pub use api::iter::{Cursor, Iter, Keys};
-pub use api::keyspace::{BulkLoad, Expiry, Keyspace, KeyspaceOptions};
+pub use api::keyspace::{BulkLoad, Estimate, Expiry, Keyspace, KeyspaceOptions};
 pub use api::options::Options;
+pub use api::pending::Pending;
 pub use api::snapshot::Snapshot;
 pub use api::transaction::Transaction;
 pub use bytes::Bytes;
@@ -82,23 +91,29 @@ pub use commit::Durability;
 pub use engine::CompactionProgress;
 pub use env::clock::{Clock, ManualClock, SystemClock, Uptime};
 pub use env::memory::SharedMemory;
+pub use env::meters::Latency;
 pub use error::{Error, ErrorKind, Result};
 pub use format::entry::MAX_VALUE_LEN;
+pub use format::filter::Verdict;
 pub use format::operator::COUNTER;
 pub use key::order::MAX_KEY_LEN;
-pub use key::{AsKey, AsPrefix, Key, KeyBounds, KeyBuf, KeyType, Raw};
+pub use key::{AsKey, AsPrefix, Key, KeyBounds, KeyBuf, KeyType, Prefixes, Raw};
 pub use maintenance::{Damage, KeyspaceStats, LevelStats, RepairReport, Stats, SuspectRange};
 pub use uid::{
     BusinessId, Epoch, Uid32, Uid32Generator, Uid62, Uid62Generator, Uid64, Uid64Generator,
 };
+#[cfg(feature = "json")]
+pub use value::Json;
+#[cfg(feature = "postcard")]
+pub use value::Postcard;
+pub use value::{AsValue, Codec, CodecError, ValueType};
 pub use version::catalog::{Compression, KeyspaceInfo};
 
 /// Compiles the Rust in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/durability.md")]
-#[doc = include_str!("../docs/guide.md")]
-#[doc = include_str!("../docs/keys.md")]
+#[cfg_attr(feature = "json", doc = include_str!("../docs/guide.md"))]
+#[cfg_attr(feature = "shorturl", doc = include_str!("../docs/keys.md"))]
 #[cfg_attr(feature = "cluster-example", doc = include_str!("../docs/replication.md"))]
-#[cfg_attr(feature = "cluster-example", doc = include_str!("../docs/switching.md"))]
 mod manual {}

@@ -8,6 +8,7 @@ use crate::commit::Minter;
 use crate::error::{Error, Result};
 use crate::format::ops::Ops;
 use crate::uid::Uid64;
+use crate::value::AsValue;
 
 /// The ID that an append in a [`Batch`] or a [`Transaction`](crate::Transaction) gets at the commit.
 #[derive(Clone, Debug)]
@@ -17,6 +18,19 @@ impl NewId {
     /// The ID, once the commit has succeeded.
     pub fn get(&self) -> Option<Uid64> {
         self.0.get().copied()
+    }
+}
+
+/// The IDs of a commit's appends, which users may know once it has succeeded.
+#[derive(Default)]
+#[must_use]
+pub(super) struct NewIds(Vec<(NewId, Uid64)>);
+
+impl NewIds {
+    pub fn announce(self) {
+        for (new, id) in self.0 {
+            new.0.get_or_init(|| id);
+        }
     }
 }
 
@@ -33,12 +47,12 @@ pub(super) struct Append {
 
 impl Batch {
     /// As [`Keyspace::append`].
-    pub fn append(&mut self, keyspace: &Keyspace<Uid64>, value: impl AsRef<[u8]>) -> NewId {
-        let value = value.as_ref().to_vec();
-        self.add_append(
-            keyspace,
-            Box::new(move |id, keyspace, batch| batch.put(keyspace, id, &value)),
-        )
+    pub fn append<V>(&mut self, keyspace: &Keyspace<Uid64, V>, value: impl AsValue<V>) -> NewId {
+        let value = self.unless_refused(value.to_stored());
+        let value = value.map_or(Vec::new(), |value| value.as_ref().to_vec());
+        let write =
+            move |id, keyspace: &Keyspace<Uid64>, batch: &mut Self| batch.put(keyspace, id, &value);
+        self.add_append(keyspace.with_codec(), Box::new(write))
     }
 
     /// Appends the value that `build` returns. It is given the new ID, and a batch for further writes
@@ -65,23 +79,25 @@ impl Batch {
     /// assert!(by_user.contains(("user 7", new.get().unwrap()))?);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn append_with<V: AsRef<[u8]>>(
+    pub fn append_with<V, T: AsValue<V>>(
         &mut self,
-        keyspace: &Keyspace<Uid64>,
-        build: impl Fn(Uid64, &mut Self) -> V + Send + Sync + 'static,
+        keyspace: &Keyspace<Uid64, V>,
+        build: impl Fn(Uid64, &mut Self) -> T + Send + Sync + 'static,
     ) -> NewId {
         let write = move |id: Uid64, keyspace: &Keyspace<Uid64>, batch: &mut Self| {
             let value = build(id, batch);
-            batch.put(keyspace, id, value);
+            if let Some(value) = batch.unless_refused(value.to_stored()) {
+                batch.put(keyspace, id, value);
+            }
         };
-        self.add_append(keyspace, Box::new(write))
+        self.add_append(keyspace.with_codec(), Box::new(write))
     }
 
-    fn add_append(&mut self, keyspace: &Keyspace<Uid64>, build: Build) -> NewId {
+    fn add_append(&mut self, keyspace: Keyspace<Uid64>, build: Build) -> NewId {
         let id = NewId(Arc::default());
         let position = self.ops.encoded().len();
-        self.add(keyspace, |_, _| Ok(()));
-        self.appends.push(Append { position, keyspace: keyspace.clone(), build, id: id.clone() });
+        self.add(&keyspace, |_, _| Ok(()));
+        self.appends.push(Append { position, keyspace, build, id: id.clone() });
         id
     }
 
@@ -112,9 +128,7 @@ impl Batch {
         Ok(())
     }
 
-    pub(super) fn announce(&self, ids: Vec<Uid64>) {
-        for (append, id) in self.appends.iter().zip(ids) {
-            append.id.0.get_or_init(|| id);
-        }
+    pub(super) fn new_ids(&self, ids: Vec<Uid64>) -> NewIds {
+        NewIds(self.appends.iter().map(|append| append.id.clone()).zip(ids).collect())
     }
 }

@@ -1,19 +1,23 @@
 //! Atomic batches of writes.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::api::append::Append;
+use crate::api::append::{Append, NewIds};
 use crate::api::keyspace::{Expiry, Keyspace};
+use crate::api::pending::Pending;
 use crate::commit::{Durability, Latest, Minter};
 use crate::engine::background::Running;
+use crate::engine::{Engine, Wait, Written};
 use crate::env::clock::Timestamp;
 use crate::error::{Error, Result};
 use crate::format::entry::Entry;
 use crate::format::number::KeyspaceId;
-use crate::format::ops::Ops;
+use crate::format::ops::{self, Ops};
 use crate::key::order::KeyRange;
 use crate::key::{AsKey, AsPrefix, KeyBounds};
+use crate::value::AsValue;
 
 /// Writes that commit together or not at all, in their order and across keyspaces.
 ///
@@ -44,9 +48,9 @@ impl Batch {
     }
 
     #[inline]
-    pub(super) fn add<K>(
+    pub(super) fn add<K, V>(
         &mut self,
-        to: &Keyspace<K>,
+        to: &Keyspace<K, V>,
         add: impl FnOnce(&mut Ops, KeyspaceId) -> Result<()>,
     ) {
         if self.refused.is_none() {
@@ -55,33 +59,47 @@ impl Batch {
         }
     }
 
+    /// Keeps an error for the commit to report.
+    #[inline(always)]
+    pub(super) fn unless_refused<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| _ = self.refused.get_or_insert(error)).ok()
+    }
+
     #[inline]
-    fn write<K>(&mut self, to: &Keyspace<K>, key: impl AsKey<K>, entry: Entry<'_>) {
+    fn write<K, V>(&mut self, to: &Keyspace<K, V>, key: impl AsKey<K>, entry: Entry<'_>) {
         self.add(to, |ops, space| key.with_encoded(|key| ops.write(space, key, entry)));
     }
 
     /// As [`Keyspace::put`].
     #[inline]
-    pub fn put<K>(&mut self, keyspace: &Keyspace<K>, key: impl AsKey<K>, value: impl AsRef<[u8]>) {
-        self.write(keyspace, key, Entry::put(value.as_ref()));
+    pub fn put<K, V>(
+        &mut self,
+        keyspace: &Keyspace<K, V>,
+        key: impl AsKey<K>,
+        value: impl AsValue<V>,
+    ) {
+        if let Some(value) = self.unless_refused(value.to_stored()) {
+            self.write(keyspace, key, Entry::put(value.as_ref()));
+        }
     }
 
     /// As [`Keyspace::put_expiring`]. A duration counts from this call.
-    pub fn put_expiring<K>(
+    pub fn put_expiring<K, V>(
         &mut self,
-        keyspace: &Keyspace<K>,
+        keyspace: &Keyspace<K, V>,
         key: impl AsKey<K>,
-        value: impl AsRef<[u8]>,
+        value: impl AsValue<V>,
         expiry: impl Into<Expiry>,
     ) {
+        let Some(value) = self.unless_refused(value.to_stored()) else { return };
         let entry = expiry.into().entry(value.as_ref(), || self.running.engine.clock().now());
         self.write(keyspace, key, entry);
     }
 
     /// As [`Keyspace::merge`].
-    pub fn merge<K>(
+    pub fn merge<K, V>(
         &mut self,
-        keyspace: &Keyspace<K>,
+        keyspace: &Keyspace<K, V>,
         key: impl AsKey<K>,
         operand: impl AsRef<[u8]>,
     ) {
@@ -89,9 +107,9 @@ impl Batch {
     }
 
     /// `time` stands until the commit, for a transaction's reads.
-    pub(crate) fn merge_at<K>(
+    pub(crate) fn merge_at<K, V>(
         &mut self,
-        to: &Keyspace<K>,
+        to: &Keyspace<K, V>,
         key: impl AsKey<K>,
         operand: &[u8],
         time: Timestamp,
@@ -100,25 +118,25 @@ impl Batch {
     }
 
     /// As [`Keyspace::increment`].
-    pub fn increment<K>(&mut self, keyspace: &Keyspace<K>, key: impl AsKey<K>, by: i64) {
+    pub fn increment<K, V>(&mut self, keyspace: &Keyspace<K, V>, key: impl AsKey<K>, by: i64) {
         self.merge(keyspace, key, by.to_le_bytes());
     }
 
     /// As [`Keyspace::delete`].
     #[inline]
-    pub fn delete<K>(&mut self, keyspace: &Keyspace<K>, key: impl AsKey<K>) {
+    pub fn delete<K, V>(&mut self, keyspace: &Keyspace<K, V>, key: impl AsKey<K>) {
         self.write(keyspace, key, Entry::TOMBSTONE);
     }
 
     /// As [`Keyspace::delete_range`].
-    pub fn delete_range<K>(&mut self, keyspace: &Keyspace<K>, range: impl KeyBounds<K>) {
+    pub fn delete_range<K, V>(&mut self, keyspace: &Keyspace<K, V>, range: impl KeyBounds<K>) {
         self.add(keyspace, |ops, space| {
             ops.delete_range(space, &KeyRange::bounded(range.encode()))
         });
     }
 
     /// As [`Keyspace::delete_prefix`].
-    pub fn delete_prefix<K>(&mut self, keyspace: &Keyspace<K>, prefix: impl AsPrefix<K>) {
+    pub fn delete_prefix<K, V>(&mut self, keyspace: &Keyspace<K, V>, prefix: impl AsPrefix<K>) {
         self.add(keyspace, |ops, space| {
             ops.delete_range(space, &prefix.with_prefix(KeyRange::prefixed))
         });
@@ -145,32 +163,87 @@ impl Batch {
     }
 
     /// Commits with `durability`. A synced commit makes all earlier ones durable too.
-    pub fn commit_with(self, durability: Durability) -> Result<()> {
-        self.commit_unless(durability, |_| Ok(None))
+    pub fn commit_with(mut self, durability: Durability) -> Result<()> {
+        let running = self.running.clone();
+        running.engine.commit_by(|_, wait| self.write_all(durability, wait)).map(NewIds::announce)
     }
 
-    /// Commits, unless `object` has an objection, which is then the error.
-    pub(super) fn commit_unless(
-        mut self,
-        durability: Durability,
-        mut object: impl FnMut(Latest<'_>) -> Result<Option<Error>>,
-    ) -> Result<()> {
-        self.check()?;
-        let decide =
-            |latest: Latest<'_>, ops: &mut Ops| Ok(object(latest)?.inspect(|_| ops.clear()));
-        let engine = &self.running.engine;
-        if self.appends.is_empty() {
-            return engine.commit_if(&mut self.ops, durability, decide)?.map_or(Ok(()), Err);
-        }
-        let mut ids = Vec::new();
-        let fill = |minter: &mut Minter<'_>, ops: &mut Ops| self.fill(minter, ops, &mut ids);
-        let count = self.appends.len();
-        engine
-            .commit_appends(&mut Ops::default(), durability, count, fill, decide)?
-            .map_or(Ok(()), Err)?;
-        self.announce(ids);
-        Ok(())
+    /// As [`Self::commit`].
+    pub fn commit_async(self) -> Pending<()> {
+        let durability = self.running.engine.config().durability;
+        self.commit_with_async(durability)
     }
+
+    /// As [`Self::commit_with`].
+    pub fn commit_with_async(mut self, durability: Durability) -> Pending<()> {
+        let running = self.running.clone();
+        let write = move |_: &Engine, wait| self.write_all(durability, wait);
+        Pending::new(async move { running.courier.commit_by(write).await.map(NewIds::announce) })
+    }
+
+    #[inline]
+    fn write_all(&mut self, durability: Durability, wait: Wait) -> Result<Option<Written<NewIds>>> {
+        let written = self.write_unless(durability, wait, |_| Ok(None::<Infallible>))?;
+        Ok(written.map(|(receipt, Ok(ids))| (receipt, ids)))
+    }
+
+    /// The first half of a commit, unless `object` has an objection. The batch then stays as it is.
+    /// `None` if it would have to wait and may not.
+    #[inline]
+    pub(super) fn write_unless<O>(
+        &mut self,
+        durability: Durability,
+        wait: Wait,
+        mut object: impl FnMut(Latest<'_>) -> Result<Option<O>>,
+    ) -> Result<Option<Written<Result<NewIds, O>>>> {
+        self.check()?;
+        let mut withheld = None;
+        let decide = |latest: Latest<'_>, ops: &mut Ops| {
+            Ok(object(latest)?.inspect(|_| withheld = Some(std::mem::take(ops))))
+        };
+        let engine = &self.running.engine;
+        let mut ids = Vec::new();
+        let written = if self.appends.is_empty() {
+            let written = engine.write(&mut self.ops, durability, wait, decide)?;
+            if let Some(ops) = withheld {
+                self.ops = ops;
+            }
+            written
+        } else if wait == Wait::Allowed {
+            let fill = |minter: &mut Minter<'_>, ops: &mut Ops| self.fill(minter, ops, &mut ids);
+            Some(engine.write_appends(
+                &mut Ops::default(),
+                durability,
+                self.appends.len(),
+                fill,
+                decide,
+            )?)
+        } else {
+            // New IDs may take a write to the manifest.
+            None
+        };
+        Ok(written.map(|(receipt, objection)| {
+            (receipt, objection.map_or_else(|| Ok(self.new_ids(ids)), Err))
+        }))
+    }
+
+    /// How far it has come, to go back to.
+    pub(super) fn mark(&self) -> Mark {
+        Mark { ops: self.ops.mark(), appends: self.appends.len(), refused: self.refused.clone() }
+    }
+
+    pub(super) fn cut_back(&mut self, mark: Mark) {
+        self.ops.cut_back(mark.ops);
+        self.appends.truncate(mark.appends);
+        self.refused = mark.refused;
+    }
+}
+
+/// The state of a [`Batch`] at some length.
+pub(super) struct Mark {
+    ops: ops::Mark,
+    appends: usize,
+    refused: Option<Error>,
 }
 
 impl fmt::Debug for Batch {

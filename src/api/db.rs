@@ -8,13 +8,14 @@ use std::sync::Arc;
 use crate::api::batch::Batch;
 use crate::api::keyspace::{self, Keyspace, KeyspaceOptions};
 use crate::api::options::Options;
+use crate::api::pending::Pending;
 use crate::api::snapshot::Snapshot;
-use crate::api::transaction::{self, Transaction};
+use crate::api::transaction::{self, Mode, Transaction};
 use crate::commit::Durability;
 use crate::engine::background::Running;
 use crate::engine::open;
 use crate::engine::{CompactionProgress, Config, Engine};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::format::operator::COUNTER;
 use crate::key::KeyType;
 use crate::maintenance::{self, RepairReport, Stats};
@@ -40,7 +41,7 @@ pub struct Db {
 impl Options {
     /// Opens the database in `dir`, recovering it if it was not closed.
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Db> {
-        if self.config.operators.0.contains_key(COUNTER) {
+        if self.config.operators.mergers.contains_key(COUNTER) {
             return Err(Error::invalid(format!("the merge operator name {COUNTER:?} is taken")));
         }
         let engine = open::open(dir.as_ref(), self.config.clone())?;
@@ -52,6 +53,15 @@ impl Db {
     /// Opens the database in `dir` with the default options, creating it if it is missing.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         Self::options().open(dir)
+    }
+
+    /// A new database for a test, with [`Durability::Deferred`]. It lies in the system's folder for
+    /// temporary files, and is deleted when its last handle drops.
+    pub fn temporary() -> Result<Self> {
+        let dir = tempfile::tempdir().context("create a folder in", &std::env::temp_dir())?;
+        let db = Self::options().durability(Durability::Deferred).open(&dir)?;
+        db.running.delete_at_the_end(dir);
+        Ok(db)
     }
 
     /// The default options, to change and then open with.
@@ -137,11 +147,14 @@ impl Db {
 
     /// Starts a serializable transaction. [`Self::transact`] also retries it.
     pub fn transaction(&self) -> Transaction {
-        Transaction::new(self.running.clone())
+        Transaction::on(self.snapshot())
     }
 
-    /// Runs `work` in a transaction and commits it. After a conflict it runs again, up to 1,000
-    /// times. An error from `work` ends it with nothing written.
+    /// Runs `work` in a transaction and commits it. An error from `work` ends it with nothing written.
+    ///
+    /// After a conflict it runs again, in turn with the others that have conflicted over that key. It
+    /// may then see commits whose sync is still under way, and returns only after that. It gives up
+    /// after 1,000 conflicts, which only writes from outside `transact` can cause.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -158,12 +171,52 @@ impl Db {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn transact<T>(&self, work: impl FnMut(&mut Transaction) -> Result<T>) -> Result<T> {
-        transaction::retry(&self.running, work)
+        self.try_transact(work)
+    }
+
+    /// Like [`Self::transact`], with an error type of your own.
+    pub fn try_transact<T, E: From<Error>>(
+        &self,
+        work: impl FnMut(&mut Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        pollster::block_on(transaction::retry(&self.running, Mode::Blocking, work))
+    }
+
+    /// As [`Self::try_transact`], with the promises of a [`Pending`]. `work` runs within a poll.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # let db = firndb::Db::temporary()?;
+    /// let seats = db.keyspace("seats")?;
+    /// let was_free = db.transact_async(move |tx| {
+    ///     let is_free = !tx.contains(&seats, "12A")?;
+    ///     tx.put(&seats, "12A", "booking 7");
+    ///     firndb::Result::<_>::Ok(is_free)
+    /// });
+    /// assert!(was_free.await?);
+    /// # Ok::<(), firndb::Error>(())
+    /// # }).unwrap();
+    /// ```
+    pub fn transact_async<T, E, F>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T, E>> + use<T, E, F>
+    where
+        E: From<Error>,
+        F: FnMut(&mut Transaction) -> Result<T, E>,
+    {
+        let running = self.running.clone();
+        async move { transaction::retry(&running, Mode::Async, work).await }
     }
 
     /// Returns when all earlier commits survive a power cut.
     pub fn sync(&self) -> Result<()> {
         self.batch().commit_with(Durability::Synced)
+    }
+
+    /// As [`Self::sync`].
+    pub fn sync_async(&self) -> Pending<()> {
+        self.batch().commit_with_async(Durability::Synced)
     }
 
     /// Writes all earlier commits to tables, and returns when that is done. It is never required.
@@ -229,7 +282,7 @@ impl Db {
         maintenance::checkpoint(self.engine(), dir.as_ref(), false)
     }
 
-    /// Sizes, memory in use, bytes written, stalls, background errors and damage.
+    /// Health, counts of work, latencies, sizes, memory in use and damage.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -241,6 +294,14 @@ impl Db {
     /// ```
     pub fn stats(&self) -> Result<Stats> {
         Stats::of(self.engine())
+    }
+
+    /// Gives the figures of [`Self::stats`] to the recorder of the `metrics` crate, under names that
+    /// start with `firndb_` and with the folder as the label `db`. Call it before each scrape.
+    #[cfg(feature = "metrics")]
+    pub fn record_metrics(&self) -> Result<()> {
+        let dir = self.engine().store().folder.dir.to_string_lossy();
+        self.stats().map(|stats| stats.record_metrics(&dir))
     }
 
     /// Syncs all commits, ends the background work and frees the lock. Other handles then return

@@ -6,6 +6,7 @@ pub(crate) mod db;
 pub(crate) mod iter;
 pub(crate) mod keyspace;
 pub(crate) mod options;
+pub(crate) mod pending;
 pub(crate) mod read_state;
 pub(crate) mod snapshot;
 pub(crate) mod transaction;

@@ -7,6 +7,7 @@ use crate::commit::Durability;
 use crate::engine::Config;
 use crate::env::clock::Clock;
 use crate::env::memory::SharedMemory;
+use crate::format::filter::Verdict;
 
 /// How to open a database. None of these is stored, so each open may choose anew.
 ///
@@ -116,7 +117,37 @@ impl Options {
     where
         F: Fn(Option<Vec<u8>>, &[u8]) -> Result<Vec<u8>, String> + Send + Sync + 'static,
     {
-        self.config.operators.0.insert(name.to_owned(), Arc::new(operator));
+        self.config.operators.mergers.insert(name.to_owned(), Arc::new(operator));
+        self
+    }
+
+    /// Registers a compaction filter, for keyspaces to name in their options.
+    ///
+    /// It is given the encoded key and the value of each entry that a compaction rewrites. Until then
+    /// reads see the entry as it was written, and [`Db::compact`](crate::Db::compact) brings it about
+    /// for all. It may run on any thread, on values that are no longer a key's newest, and on those
+    /// that it has made itself. Merge operands that are not yet flushed apply to what it leaves. It must not call the database.
+    ///
+    /// ```
+    /// use firndb::{Db, Keyspace, KeyspaceOptions, Verdict};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// let no_drafts = |_key: &[u8], value: &[u8]| match value.starts_with(b"draft") {
+    ///     true => Verdict::Remove,
+    ///     false => Verdict::Keep,
+    /// };
+    /// let db = Db::options().compaction_filter("no drafts", no_drafts).open(&dir)?;
+    /// let posts: Keyspace = db.keyspace_with("posts", KeyspaceOptions::new().compaction_filter("no drafts"))?;
+    /// posts.put("7", "draft: pears")?;
+    /// db.compact()?;
+    /// assert_eq!(posts.get("7")?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn compaction_filter<F>(mut self, name: &str, filter: F) -> Self
+    where
+        F: Fn(&[u8], &[u8]) -> Verdict + Send + Sync + 'static,
+    {
+        self.config.operators.filters.insert(name.to_owned(), Arc::new(filter));
         self
     }
 }
@@ -131,7 +162,8 @@ impl fmt::Debug for Options {
             .field("read_only", read_only)
             .field("create", create)
             .field("memory_map", map)
-            .field("merge_operators", &operators.0.keys())
+            .field("merge_operators", &operators.mergers.keys())
+            .field("compaction_filters", &operators.filters.keys())
             .finish_non_exhaustive()
     }
 }

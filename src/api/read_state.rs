@@ -6,6 +6,7 @@ use arc_swap::Guard;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+use crate::commit::Latest;
 use crate::engine::Engine;
 use crate::engine::background::Running;
 use crate::env::clock::Timestamp;
@@ -16,6 +17,7 @@ use crate::key::order::KeyRange;
 use crate::key::{AsKey, KeyBuf};
 use crate::memtable::Memtable;
 use crate::read::{Found, Layer, OVERLAPPED_GETS, Stack, View};
+use crate::value::{ValueType, undecodable};
 use crate::version::Run;
 use crate::version::catalog::Space;
 
@@ -34,6 +36,22 @@ impl Binding {
         &self.running.engine
     }
 
+    /// A stored value as reads return it. `own` copies bytes that are to be kept.
+    #[inline(always)]
+    pub fn decode<V: ValueType>(
+        &self,
+        key: &[u8],
+        value: &[u8],
+        own: impl FnOnce(&[u8]) -> Bytes,
+    ) -> Result<V::Owned> {
+        V::from_stored(value, own).map_err(|why| undecodable(&self.space.info.name, key, why))
+    }
+
+    #[inline(always)]
+    pub fn value_of<V: ValueType>(&self, key: &[u8], found: &Found<'_>) -> Result<V::Owned> {
+        found.with_value(|value| self.decode::<V>(key, value, Bytes::copy_from_slice))?
+    }
+
     #[inline]
     pub fn check_belongs_to(&self, running: &Arc<Running>) -> Result<()> {
         if Arc::ptr_eq(&self.running, running) {
@@ -44,8 +62,22 @@ impl Binding {
     }
 }
 
-/// The ranges that a transaction has read, and so depends on.
-pub(crate) type Reads = Mutex<Vec<(Arc<Binding>, KeyRange)>>;
+/// What a transaction has read, and so depends on.
+#[derive(Default)]
+pub(crate) struct Reads {
+    pub ranges: Vec<(Arc<Binding>, KeyRange)>,
+    /// How many gets, seeks and steps it has made.
+    pub count: u64,
+    /// Of the entries that those have found.
+    pub first_expiry: Option<Timestamp>,
+}
+
+impl Reads {
+    pub fn note(&mut self, expiry: Option<Timestamp>) {
+        self.count += 1;
+        self.first_expiry = self.first_expiry.into_iter().chain(expiry).min();
+    }
+}
 
 pub(crate) struct ReadState<'a> {
     pub view: Guard<Arc<View>>,
@@ -54,7 +86,7 @@ pub(crate) struct ReadState<'a> {
     pub now: Timestamp,
     /// A transaction's own writes so far.
     pub own: Layer<'a>,
-    pub reads: Option<&'a Arc<Reads>>,
+    pub reads: Option<&'a Arc<Mutex<Reads>>>,
 }
 
 /// The part of a [`ReadState`] that one keyspace needs. It keeps no other keyspace's files.
@@ -64,7 +96,7 @@ pub(crate) struct KeyspaceState {
     shared: (SmallVec<Arc<Memtable>, 4>, Seq),
     own: (Vec<Arc<Memtable>>, Seq),
     pub now: Timestamp,
-    pub reads: Option<Arc<Reads>>,
+    pub reads: Option<Arc<Mutex<Reads>>>,
 }
 
 impl KeyspaceState {
@@ -78,7 +110,16 @@ impl KeyspaceState {
 impl ReadState<'_> {
     #[inline]
     pub fn latest(engine: &Engine) -> Self {
-        let (seq, view) = engine.published().load();
+        Self::of(engine, engine.published().load())
+    }
+
+    /// For a commit's decision.
+    pub fn under_lock(engine: &Engine, latest: Latest<'_>) -> Self {
+        Self::of(engine, (latest.seq, latest.view()))
+    }
+
+    #[inline]
+    fn of(engine: &Engine, (seq, view): (Seq, Guard<Arc<View>>)) -> Self {
         // Read after the view, the time is no earlier than any by which its tables were purged.
         let now = engine.clock().now();
         Self { view, seq, now, own: Default::default(), reads: None }
@@ -116,18 +157,21 @@ impl ReadState<'_> {
         binding: &Arc<Binding>,
         key: &[u8],
     ) -> Result<Option<Found<'a>>> {
+        binding.engine().store().meters.count_read();
         let found = stack.get_live(key, || self.now)?;
         if let Some(reads) = &self.reads {
-            reads.lock().push((binding.clone(), KeyRange::inclusive(key, key)));
+            let mut reads = reads.lock();
+            reads.ranges.push((binding.clone(), KeyRange::inclusive(key, key)));
+            reads.note(found.as_ref().and_then(|found| found.entry().time));
         }
         Ok(found)
     }
 
-    pub fn get_many<K>(
+    pub fn get_many<K, V: ValueType>(
         &self,
         binding: &Arc<Binding>,
         keys: impl IntoIterator<Item: AsKey<K>>,
-    ) -> Result<Vec<Option<Bytes>>> {
+    ) -> Result<Vec<Option<V::Owned>>> {
         let stack = self.stack(binding)?;
         let mut keys = keys.into_iter().fuse();
         let mut values = Vec::with_capacity(keys.size_hint().0);
@@ -145,8 +189,7 @@ impl ReadState<'_> {
                 group.iter().zip(&stack.for_each_of(group.iter().map(|key| &key[..])))
             {
                 let found = self.get_in(stack, binding, key)?;
-                values
-                    .push(found.map(|found| found.with_value(Bytes::copy_from_slice)).transpose()?);
+                values.push(found.map(|found| binding.value_of::<V>(key, &found)).transpose()?);
             }
         }
     }

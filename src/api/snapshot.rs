@@ -4,22 +4,21 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bytes::Bytes;
-
 use crate::api::iter::{Cursor, Iter, Walk};
 use crate::api::keyspace::Keyspace;
 use crate::api::read_state::{ReadState, Reads};
+use crate::api::transaction::Shown;
 use crate::engine::PinnedView;
 use crate::engine::background::Running;
 use crate::env::clock::Timestamp;
+use crate::env::lock::Mutex;
 use crate::error::{Error, Result};
-use crate::format::number::Seq;
 use crate::format::operator;
 use crate::key::order::KeyRange;
 use crate::key::{AsKey, AsPrefix, KeyBounds, KeyType};
-use crate::memtable::Memtable;
 use crate::read::Found;
 use crate::uid::Uid64;
+use crate::value::ValueType;
 
 /// The whole database at one moment. Expiry is judged by the time of that moment too.
 ///
@@ -41,15 +40,23 @@ pub struct Snapshot {
     view: Arc<PinnedView>,
     /// The time by which expiry is judged.
     pub(super) now: Timestamp,
-    /// A transaction's own writes so far: memtables, newest first, and the last operation in them.
-    pub(super) own: (Vec<Arc<Memtable>>, Seq),
-    pub(super) reads: Option<Arc<Reads>>,
-    running: Arc<Running>,
+    /// A transaction's own writes so far.
+    pub(super) own: Shown,
+    pub(super) reads: Option<Arc<Mutex<Reads>>>,
+    pub(super) running: Arc<Running>,
 }
 
 impl Snapshot {
     pub(crate) fn new(running: Arc<Running>) -> Self {
-        let view = running.engine.pin();
+        Self::of(running.engine.pin(running.engine.published().load()), running)
+    }
+
+    /// With the commits that still wait for their sync.
+    pub(super) fn ahead(running: Arc<Running>) -> Self {
+        Self::of(running.engine.pin(running.engine.published().load_ahead()), running)
+    }
+
+    fn of(view: Arc<PinnedView>, running: Arc<Running>) -> Self {
         // Read after the view, the time is no earlier than any by which its tables were purged.
         let now = running.engine.clock().now();
         Self { view, now, own: Default::default(), reads: None, running }
@@ -67,9 +74,9 @@ impl Snapshot {
     }
 
     #[inline]
-    fn read<K, R>(
+    fn read<K, V, R>(
         &self,
-        from: &Keyspace<K>,
+        from: &Keyspace<K, V>,
         key: &[u8],
         with: impl FnOnce(Found<'_>) -> Result<R>,
     ) -> Result<Option<R>> {
@@ -78,20 +85,26 @@ impl Snapshot {
         state.get_in(&state.stack(&from.binding)?, &from.binding, key)?.map(with).transpose()
     }
 
-    fn walk<K>(&self, over: &Keyspace<K>, range: KeyRange) -> Result<Walk> {
+    fn walk<K, V>(&self, over: &Keyspace<K, V>, range: KeyRange) -> Result<Walk> {
         over.binding.check_belongs_to(&self.running)?;
         Walk::new(over.binding.clone(), &self.state(), range)
     }
 
     /// As [`Keyspace::get`].
-    pub fn get<K>(&self, keyspace: &Keyspace<K>, key: impl AsKey<K>) -> Result<Option<Bytes>> {
-        self.get_with(keyspace, key, Bytes::copy_from_slice)
+    pub fn get<K, V: ValueType>(
+        &self,
+        keyspace: &Keyspace<K, V>,
+        key: impl AsKey<K>,
+    ) -> Result<Option<V::Owned>> {
+        key.with_encoded(|key| {
+            self.read(keyspace, key, |found| keyspace.binding.value_of::<V>(key, &found))
+        })
     }
 
     /// As [`Keyspace::get_with`].
-    pub fn get_with<K, R>(
+    pub fn get_with<K, V, R>(
         &self,
-        keyspace: &Keyspace<K>,
+        keyspace: &Keyspace<K, V>,
         key: impl AsKey<K>,
         with: impl FnOnce(&[u8]) -> R,
     ) -> Result<Option<R>> {
@@ -99,14 +112,14 @@ impl Snapshot {
     }
 
     /// As [`Keyspace::contains`].
-    pub fn contains<K>(&self, keyspace: &Keyspace<K>, key: impl AsKey<K>) -> Result<bool> {
+    pub fn contains<K, V>(&self, keyspace: &Keyspace<K, V>, key: impl AsKey<K>) -> Result<bool> {
         key.with_encoded(|key| Ok(self.read(keyspace, key, |_| Ok(()))?.is_some()))
     }
 
     /// As [`Keyspace::expiry`].
-    pub fn expiry<K>(
+    pub fn expiry<K, V>(
         &self,
-        keyspace: &Keyspace<K>,
+        keyspace: &Keyspace<K, V>,
         key: impl AsKey<K>,
     ) -> Result<Option<SystemTime>> {
         let time =
@@ -115,56 +128,70 @@ impl Snapshot {
     }
 
     /// As [`Keyspace::get_many`].
-    pub fn get_many<K>(
+    pub fn get_many<K, V: ValueType>(
         &self,
-        keyspace: &Keyspace<K>,
+        keyspace: &Keyspace<K, V>,
         keys: impl IntoIterator<Item: AsKey<K>>,
-    ) -> Result<Vec<Option<Bytes>>> {
+    ) -> Result<Vec<Option<V::Owned>>> {
         keyspace.binding.check_belongs_to(&self.running)?;
-        self.state().get_many(&keyspace.binding, keys)
+        self.state().get_many::<K, V>(&keyspace.binding, keys)
     }
 
     /// As [`Keyspace::counter`].
-    pub fn counter<K>(&self, keyspace: &Keyspace<K>, key: impl AsKey<K>) -> Result<i64> {
+    pub fn counter<K, V>(&self, keyspace: &Keyspace<K, V>, key: impl AsKey<K>) -> Result<i64> {
         self.get_with(keyspace, key, operator::count)?.unwrap_or(Ok(0)).map_err(Error::invalid)
     }
 
     /// As [`Keyspace::iter`]. The iterator may outlive the snapshot.
-    pub fn iter<K: KeyType>(&self, keyspace: &Keyspace<K>) -> Iter<K> {
+    pub fn iter<K: KeyType, V: ValueType>(&self, keyspace: &Keyspace<K, V>) -> Iter<K, V> {
         self.range(keyspace, ..)
     }
 
     /// As [`Keyspace::range`].
-    pub fn range<K: KeyType>(&self, keyspace: &Keyspace<K>, range: impl KeyBounds<K>) -> Iter<K> {
+    pub fn range<K: KeyType, V: ValueType>(
+        &self,
+        keyspace: &Keyspace<K, V>,
+        range: impl KeyBounds<K>,
+    ) -> Iter<K, V> {
         Iter::new(self.walk(keyspace, KeyRange::bounded(range.encode())))
     }
 
     /// As [`Keyspace::prefix`].
-    pub fn prefix<K: KeyType>(&self, keyspace: &Keyspace<K>, prefix: impl AsPrefix<K>) -> Iter<K> {
+    pub fn prefix<K: KeyType, V: ValueType>(
+        &self,
+        keyspace: &Keyspace<K, V>,
+        prefix: impl AsPrefix<K>,
+    ) -> Iter<K, V> {
         Iter::new(self.walk(keyspace, prefix.with_prefix(KeyRange::prefixed)))
     }
 
     /// As [`Keyspace::between`].
-    pub fn between(
+    pub fn between<V: ValueType>(
         &self,
-        keyspace: &Keyspace<Uid64>,
+        keyspace: &Keyspace<Uid64, V>,
         times: impl std::ops::RangeBounds<SystemTime>,
-    ) -> Iter<Uid64> {
+    ) -> Iter<Uid64, V> {
         self.range(keyspace, Uid64::range(keyspace.epoch(), times))
     }
 
     /// As [`Keyspace::first`].
-    pub fn first<K: KeyType>(&self, keyspace: &Keyspace<K>) -> Result<Option<(K::Owned, Bytes)>> {
+    pub fn first<K: KeyType, V: ValueType>(
+        &self,
+        keyspace: &Keyspace<K, V>,
+    ) -> Result<Option<(K::Owned, V::Owned)>> {
         self.iter(keyspace).next().transpose()
     }
 
     /// As [`Keyspace::last`].
-    pub fn last<K: KeyType>(&self, keyspace: &Keyspace<K>) -> Result<Option<(K::Owned, Bytes)>> {
+    pub fn last<K: KeyType, V: ValueType>(
+        &self,
+        keyspace: &Keyspace<K, V>,
+    ) -> Result<Option<(K::Owned, V::Owned)>> {
         self.iter(keyspace).next_back().transpose()
     }
 
     /// As [`Keyspace::cursor`].
-    pub fn cursor<K: KeyType>(&self, keyspace: &Keyspace<K>) -> Cursor<K> {
+    pub fn cursor<K: KeyType, V: ValueType>(&self, keyspace: &Keyspace<K, V>) -> Cursor<K> {
         Cursor::new(self.walk(keyspace, KeyRange::all()))
     }
 }

@@ -5,6 +5,7 @@
 //! A commit that needs one gets a [`WriteStall`], and its caller sees to that and tries again.
 
 mod ids;
+mod lines;
 mod writer;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use ids::{IdAllocator, Minter};
+pub(crate) use lines::{LineId, Lines, Place};
 
 use writer::Writer;
 pub(crate) use writer::{Context, Cut, Privileges, Relief, Sealed, Status, WriteStall};
@@ -20,6 +22,7 @@ pub(crate) use writer::{Context, Cut, Privileges, Relief, Sealed, Status, WriteS
 use crate::env::cpu::Padded;
 use crate::env::fs::Name;
 use crate::env::lock::Mutex;
+use crate::env::meters::Stopwatch;
 use crate::error::Result;
 use crate::format::number::{FileNumber, KeyspaceId, Seq};
 use crate::format::ops::Ops;
@@ -64,6 +67,8 @@ impl Latest<'_> {
 pub(crate) enum Attempt<T> {
     Written(Receipt, T),
     Stalled(WriteStall),
+    /// Another thread has the writer's lock, and it may not wait.
+    Busy,
 }
 
 /// A commit that has its place in the order, and is yet to be synced and shown.
@@ -76,9 +81,30 @@ pub(crate) struct Receipt {
     pub delay: Duration,
     /// Keys that now end in so many operands that they should be folded.
     pub to_fold: BTreeSet<(KeyspaceId, Vec<u8>)>,
+    /// For appends that have run ahead of the clock: until when its thread should pause.
+    pub paused_until: Option<Instant>,
+    /// If it is one of those that are timed.
+    pub stopwatch: Option<Stopwatch>,
+}
+
+/// Whether a commit may wait: for the writer's lock, or for what has stalled it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wait {
+    Allowed,
+    Never,
 }
 
 impl Receipt {
+    /// For a call that has written nothing, and has nothing to wait for.
+    pub const NONE: Self = Self {
+        last: Seq(0),
+        awaited: Seq(0),
+        delay: Duration::ZERO,
+        to_fold: BTreeSet::new(),
+        paused_until: None,
+        stopwatch: None,
+    };
+
     /// The last operation that its decision could see, or its own.
     pub fn last(&self) -> Seq {
         self.last
@@ -109,11 +135,16 @@ impl Pipeline {
         ops: &mut Ops,
         durability: Durability,
         privileges: Privileges,
+        wait: Wait,
         decide: impl FnOnce(Latest<'_>, &mut Ops) -> Result<T>,
     ) -> Result<Attempt<T>> {
         let context = &self.context;
         context.health.check_open()?;
-        let mut writer = self.writer.0.lock();
+        let writer = match wait {
+            Wait::Allowed => Some(self.writer.0.lock()),
+            Wait::Never => self.writer.0.lock_soon(),
+        };
+        let Some(mut writer) = writer else { return Ok(Attempt::Busy) };
         context.health.check_writable()?;
         if let Some(stall) = writer.standing_stall() {
             return Ok(Attempt::Stalled(stall));
@@ -132,6 +163,10 @@ impl Pipeline {
         self.await_durable(receipt.awaited)?;
         self.context.published.reveal(receipt.last);
         Ok(())
+    }
+
+    pub fn is_durable_enough(&self, receipt: &Receipt) -> bool {
+        self.sync.durable() >= receipt.awaited
     }
 
     /// Every operation up to this one survives a power cut.
@@ -160,7 +195,9 @@ impl Pipeline {
         let durable = self.sync.durable();
         let (last, unsynced) = self.writer.0.lock().begin_sync(durable);
         for log in unsynced {
+            let stopwatch = Stopwatch::start();
             log.sync(&store.folder).map_err(|error| health.fail(error))?;
+            stopwatch.stop(&store.meters.syncs);
         }
         // A close has the manifest vouch for the log instead.
         if last > durable && health.is_open() {
@@ -291,7 +328,9 @@ impl Pipeline {
     pub fn stall<T>(&self, wait: impl FnOnce() -> T) -> T {
         let began = Instant::now();
         let result = wait();
-        self.stalled_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+        let took = began.elapsed();
+        self.stalled_nanos.fetch_add(took.as_nanos() as u64, Relaxed);
+        self.context.store.meters.stalls.add(took, 1);
         result
     }
 

@@ -78,6 +78,7 @@ pub(crate) fn write_memtables(
             deleted: &[],
             newer: &[],
             relocate: &[],
+            filter: None,
         };
         let (mut drafts, _) =
             rewrite.run(output.with_sample(sample).packing(may_pack), || Ok(()))?;

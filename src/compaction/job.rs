@@ -265,6 +265,7 @@ impl Job {
                 && !is_stale(table, &site.policy, &sparse)
         };
         self.slice.is_none()
+            && site.space.filter.is_none()
             && site.policy.effort != Effort::Sweep
             && run.level < self.level()
             && run.tables.iter().all(can_move)
@@ -298,6 +299,7 @@ impl Job {
             deleted: &changes.deleted,
             newer: &newer,
             relocate: &relocate,
+            filter: site.space.filter.as_ref(),
         };
         rewrite.run(self.output(site, model), carry_on)
     }

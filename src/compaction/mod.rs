@@ -19,6 +19,6 @@ mod sweep;
 pub(crate) use flush::{newest_table, write_memtables};
 pub(crate) use job::{Job, Site};
 pub(crate) use output::Output;
-pub(crate) use pick::{next_expiry, pick};
+pub(crate) use pick::{debt, next_expiry, pick};
 pub(crate) use policy::{Effort, Policy};
 pub(crate) use sweep::Sweep;

@@ -45,6 +45,17 @@ pub(crate) fn next_expiry(
     tables(runs).flat_map(times).flatten().filter(|&time| time > since).min()
 }
 
+/// The bytes that must leave their levels for none to be over its size.
+pub(crate) fn debt(runs: &[Arc<Run>], most_top_runs: usize) -> u64 {
+    let top = top_runs(runs);
+    let in_top = if top.len() >= most_top_runs { bytes_of(tables(top)) } else { 0 };
+    let pairs = runs[top.len()..].array_windows().filter(|[_, lower]| lower.level <= Level::BOTTOM);
+    let excess = |[upper, lower]: &[Arc<Run>; 2]| {
+        bytes_of(&upper.tables).saturating_sub(bytes_of(&lower.tables) / BUSY_RATIO)
+    };
+    in_top + pairs.map(excess).sum::<u64>()
+}
+
 /// Each blob file, and how many of its bytes are still pointed to.
 pub(super) fn blob_usage(runs: &[Arc<Run>]) -> BTreeMap<FileNumber, (&DataFile, u64)> {
     let mut blobs = BTreeMap::new();

@@ -10,7 +10,9 @@ use super::job::Written;
 use crate::env::clock::Timestamp;
 use crate::error::{ErrorKind, Result};
 use crate::format::entry::{Entry, Kind};
+use crate::format::filter::{Filter, Verdict};
 use crate::format::number::FileNumber;
+use crate::format::ops::check_sizes;
 use crate::key::order::{Direction, KeyRange, containing, head, is_end};
 use crate::read::{Merger, Stack, fold_steps};
 use crate::table::{Table, ValueBuffer};
@@ -36,13 +38,24 @@ pub(super) struct Rewrite<'a> {
     pub newer: &'a [Arc<Run>],
     /// Sorted: the blob files whose values move to new ones.
     pub relocate: &'a [FileNumber],
+    pub filter: Option<&'a Filter>,
 }
 
 impl Rewrite<'_> {
     /// `carry_on` is asked now and then, and its error ends the work.
     pub fn run(self, output: Output, carry_on: impl Fn() -> Result<()>) -> Result<Written> {
-        let Self { inputs, part, beneath, split_keys, horizon, floor, deleted, newer, relocate } =
-            self;
+        let Self {
+            inputs,
+            part,
+            beneath,
+            split_keys,
+            horizon,
+            floor,
+            deleted,
+            newer,
+            relocate,
+            filter,
+        } = self;
         let ranges = inputs.deleted_ranges()?.into_iter().map(|range| range.intersection(&part));
         let mut output = output.over(beneath, ranges.filter(|range| !range.is_empty()), split_keys);
         let end = Some(&part.end).filter(|end| !is_end(end));
@@ -54,6 +67,7 @@ impl Rewrite<'_> {
         let mut replacements = Merger::new(&newer);
         replacements.seek(merger.key().unwrap_or_default(), Direction::Forward)?;
         let mut expired = None;
+        let mut value = ValueBuffer::default();
         for count in 0_u64.. {
             if count.is_multiple_of(256) {
                 carry_on()?;
@@ -89,6 +103,21 @@ impl Rewrite<'_> {
                 };
                 (entry, table) = (Entry::decode(&folded), None);
             }
+            let replacement;
+            if let Some(filter) =
+                filter.filter(|_| entry.kind == Kind::Put && !entry.is_dead(|| horizon))
+            {
+                match judge(filter, key, entry, table, &mut value)? {
+                    Verdict::Keep => {}
+                    Verdict::Remove => entry = Entry::TOMBSTONE,
+                    Verdict::Replace(new) => {
+                        check_sizes(key, &new)?;
+                        replacement = new;
+                        entry = Entry::plain(Kind::Put, entry.time, &replacement);
+                        table = None;
+                    }
+                }
+            }
             match table {
                 _ if entry.is_dead(|| horizon) => output.add_tombstone(key)?,
                 None => output.builder_for(key)?.add(key, entry)?,
@@ -101,6 +130,18 @@ impl Rewrite<'_> {
         }
         Ok((output.finish()?, expired))
     }
+}
+
+fn judge(
+    filter: &Filter,
+    key: &[u8],
+    entry: Entry<'_>,
+    table: Option<&Table>,
+    buffer: &mut ValueBuffer,
+) -> Result<Verdict> {
+    let Some(table) = table else { return Ok(filter(key, entry.body)) };
+    table.expand(entry, buffer)?;
+    Ok(filter(key, buffer))
 }
 
 /// The payload of `key`'s value or, of its operands if they cannot be folded: their operator is

@@ -201,7 +201,9 @@ impl Sweep {
             || site.policy.floor.is_some_and(|floor| summary.span.start < floor[..]);
         // A process that lacked the merge operator, such as the tool, may have written it.
         let may_fold = census.has_unmerged && site.space.can_fold();
-        has_idle_tombstones || table.file.salt < self.began && (has_expired || may_fold)
+        has_idle_tombstones
+            || table.file.salt < self.began
+                && (has_expired || may_fold || site.space.filter.is_some())
     }
 
     /// Sorted.

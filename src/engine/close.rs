@@ -14,6 +14,7 @@ impl Engine {
     /// begins from here on does nothing.
     pub fn shut_down(&self) -> Result<()> {
         debug_assert!(!self.health().is_open());
+        self.lines.dissolve();
         self.compactor.await_running();
         self.flusher.await_running();
         let sealed = if self.config.read_only { Ok(()) } else { self.seal() };

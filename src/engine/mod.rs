@@ -18,7 +18,9 @@ mod write;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
+use arc_swap::Guard;
 pub use compactor::CompactionProgress;
 use compactor::{Compactor, Observer, Scope};
 pub(crate) use config::Config;
@@ -27,7 +29,10 @@ use log_supply::LogSupply;
 pub(crate) use snapshots::PinnedView;
 use snapshots::Snapshots;
 
-use crate::commit::{Context, Cut, IdAllocator, Pipeline};
+pub(crate) use write::Written;
+
+pub(crate) use crate::commit::Wait;
+use crate::commit::{Context, Cut, IdAllocator, Lines, Pipeline};
 use crate::compaction::Effort;
 use crate::env::fs::Lock;
 use crate::env::health::Health;
@@ -35,7 +40,7 @@ use crate::env::lock::Mutex;
 use crate::env::pool::Alarms;
 use crate::env::timekeeper::Timekeeper;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::number::{FileNumber, KeyspaceId};
+use crate::format::number::{FileNumber, KeyspaceId, Seq};
 use crate::read::{Published, View};
 use crate::table::{Draft, Store};
 use crate::uid::Uid64;
@@ -54,6 +59,9 @@ pub(crate) struct Engine {
     compactor: Compactor,
     /// How many errors background work has met, and the latest.
     background_errors: Mutex<(u64, Option<Error>)>,
+    /// Why a commit has last failed, and how many had succeeded by then.
+    refusal: Mutex<Option<(u64, Error)>>,
+    lines: Arc<Lines>,
 }
 
 /// What flushes, compactions and the log supply work on.
@@ -85,10 +93,15 @@ impl Engine {
         let view =
             View { memtables: Vec::new(), version: version.clone(), catalog: catalog.clone() };
         let published = Arc::new(Published::new(view));
-        let waiting = published.clone();
-        let health = Arc::new(Health::new(config.read_only, move || waiting.wake_followers()));
-        let clock = Arc::new(Timekeeper::new(config.clock.clone(), manifest.timeline));
         let alarms = Arc::new(Alarms::default());
+        let lines = Lines::new(alarms.clone());
+        let waiters = (published.clone(), lines.clone());
+        let wake_waiters = move || {
+            waiters.0.wake_followers();
+            waiters.1.dissolve();
+        };
+        let health = Arc::new(Health::new(config.read_only, wake_waiters));
+        let clock = Arc::new(Timekeeper::new(config.clock.clone(), manifest.timeline));
         let healer = alarms.clone();
         store.folder.on_damage(move || healer.compaction.ring());
         let context = Context {
@@ -114,6 +127,8 @@ impl Engine {
             flusher: Flusher::default(),
             compactor: Compactor::default(),
             background_errors: Mutex::default(),
+            refusal: Mutex::default(),
+            lines,
         }
     }
 
@@ -154,9 +169,23 @@ impl Engine {
         self.parts.versions.manifest().identity
     }
 
-    /// The latest view, to be held for long.
-    pub fn pin(&self) -> Arc<PinnedView> {
-        self.parts.snapshots.pin(&self.parts)
+    /// Holds a state that has just been loaded, for as long as a snapshot wants it.
+    pub fn pin(&self, (seq, view): (Seq, Guard<Arc<View>>)) -> Arc<PinnedView> {
+        self.parts.snapshots.pin(&self.parts, seq, Guard::into_inner(view))
+    }
+
+    /// How many snapshots and transactions there are, and the age of the oldest.
+    pub fn live_snapshots(&self) -> (usize, Option<Duration>) {
+        self.parts.snapshots.census()
+    }
+
+    pub fn lines(&self) -> &Arc<Lines> {
+        &self.lines
+    }
+
+    /// Does `work` while the memtables keep all that is committed.
+    pub fn without_flushes<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.flusher.exclusive(&self.parts, work)
     }
 
     pub fn background_errors(&self) -> (u64, Option<Error>) {

@@ -4,6 +4,7 @@
 //! much, its part of them is *spilled*: written to temporary tables, which it reads from then on.
 
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, Guard};
 
@@ -26,6 +27,7 @@ const MOST_SPILLS_PER_FLUSH: usize = 64;
 pub(crate) struct PinnedView {
     pub seq: Seq,
     view: ArcSwap<View>,
+    taken: Instant,
 }
 
 impl PinnedView {
@@ -51,10 +53,10 @@ struct Moment {
 }
 
 impl Snapshots {
-    pub fn pin(&self, parts: &Parts) -> Arc<PinnedView> {
-        let (seq, view) = parts.published.load();
-        let pin = Arc::new(PinnedView { seq, view: ArcSwap::new(Guard::into_inner(view)) });
-        if parts.health.check_writable().is_ok() {
+    pub fn pin(&self, parts: &Parts, seq: Seq, view: Arc<View>) -> Arc<PinnedView> {
+        let pin = Arc::new(PinnedView { seq, view: ArcSwap::new(view), taken: Instant::now() });
+        // In a forked child the lock may be held for good.
+        if parts.health.is_open() {
             let mut pinned = self.pinned.lock();
             if pinned.len() == pinned.capacity() {
                 pinned.retain(|other| other.strong_count() > 0);
@@ -64,6 +66,13 @@ impl Snapshots {
             pinned.push(Arc::downgrade(&pin));
         }
         pin
+    }
+
+    /// How many there are, and the age of the oldest.
+    pub fn census(&self) -> (usize, Option<Duration>) {
+        let pinned = self.pinned.lock().clone();
+        let taken = Vec::from_iter(pinned.iter().filter_map(|pin| Some(pin.upgrade()?.taken)));
+        (taken.len(), taken.iter().min().map(Instant::elapsed))
     }
 
     /// Spills snapshots that have outlived a whole flush, while their memtables take too much.

@@ -4,13 +4,22 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::Engine;
-use crate::commit::{Attempt, Durability, Latest, Minter, Privileges, Receipt, Relief, WriteStall};
+use crate::commit::{
+    Attempt, Durability, Latest, Minter, Privileges, Receipt, Relief, Wait, WriteStall,
+};
 use crate::compaction::Effort;
-use crate::error::Result;
+use crate::env::meters::Stopwatch;
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::entry::Entry;
 use crate::format::number::KeyspaceId;
 use crate::format::ops::Ops;
 use crate::read::Stack;
+
+/// A commit that has its place in the order, and what was decided for it.
+pub(crate) type Written<T> = (Receipt, T);
+
+/// A longer commit holds the writer's lock for so long that it counts as waiting.
+const LONGEST_WITHOUT_WAIT: usize = 64 << 10;
 
 impl Engine {
     #[inline]
@@ -25,11 +34,26 @@ impl Engine {
         &self,
         ops: &mut Ops,
         durability: Durability,
-        decide: impl FnMut(Latest<'_>, &mut Ops) -> Result<T>,
+        mut decide: impl FnMut(Latest<'_>, &mut Ops) -> Result<T>,
     ) -> Result<T> {
-        let (receipt, decision) = self.write(ops, durability, decide)?;
-        self.finish(receipt)?;
-        Ok(decision)
+        self.commit_by(|_, wait| self.write(ops, durability, wait, &mut decide))
+    }
+
+    /// Commits on this thread. `write` gives `None` only if it would have to wait and may not.
+    #[inline]
+    pub fn commit_by<T>(
+        &self,
+        write: impl FnOnce(&Self, Wait) -> Result<Option<Written<T>>>,
+    ) -> Result<T> {
+        self.finish(self.write_by(write)?)
+    }
+
+    #[inline]
+    pub fn write_by<T>(
+        &self,
+        write: impl FnOnce(&Self, Wait) -> Result<Option<Written<T>>>,
+    ) -> Result<Written<T>> {
+        Ok(write(self, Wait::Allowed)?.expect("it was allowed to wait"))
     }
 
     /// Commits what `decide` makes of a keyspace's latest state.
@@ -37,39 +61,53 @@ impl Engine {
         &self,
         space: KeyspaceId,
         durability: Durability,
-        mut decide: impl FnMut(Stack<'_>, &mut Ops) -> Result<T>,
+        decide: impl FnMut(Stack<'_>, &mut Ops) -> Result<T>,
     ) -> Result<T> {
+        self.commit_by(|_, wait| self.write_update(space, durability, wait, decide))
+    }
+
+    /// The first half of [`Self::update`].
+    #[inline]
+    pub fn write_update<T>(
+        &self,
+        space: KeyspaceId,
+        durability: Durability,
+        wait: Wait,
+        mut decide: impl FnMut(Stack<'_>, &mut Ops) -> Result<T>,
+    ) -> Result<Option<Written<T>>> {
         Ops::with_scratch(|ops| {
-            self.commit_if(ops, durability, |latest, ops| {
+            self.write(ops, durability, wait, |latest, ops| {
                 ops.clear();
                 latest.with_stack(space, |stack| decide(stack, ops))
             })
         })
     }
 
-    /// Like [`Self::commit_if`], for operations that `fill` completes with about `count` new IDs.
+    /// Like [`Self::write`], for operations that `fill` completes with about `count` new IDs.
     /// It runs again if a `put` has occupied one of them.
     #[inline]
-    pub fn commit_appends<T>(
+    pub fn write_appends<T>(
         &self,
         ops: &mut Ops,
         durability: Durability,
         count: usize,
         mut fill: impl FnMut(&mut Minter<'_>, &mut Ops) -> Result<()>,
         mut decide: impl FnMut(Latest<'_>, &mut Ops) -> Result<T>,
-    ) -> Result<T> {
+    ) -> Result<Written<T>> {
         self.health().check_writable()?;
-        let ((receipt, decision), pause) = self.ids.in_turn(count, |minter| {
+        let ((mut receipt, decision), pause) = self.ids.in_turn(count, |minter| {
             loop {
                 fill(minter, ops)?;
                 let mut unwritten = None;
-                let (receipt, decision) = self.write(ops, durability, |latest, ops| {
+                let if_free = |latest: Latest<'_>, ops: &mut Ops| {
                     if minter.are_all_free(latest)? {
                         return decide(latest, ops).map(Some);
                     }
                     unwritten = Some(std::mem::take(ops));
                     Ok(None)
-                })?;
+                };
+                let (receipt, decision) =
+                    self.write_by(|_, wait| self.write(ops, durability, wait, if_free))?;
                 if let Some(decision) = decision {
                     return Ok((receipt, decision));
                 }
@@ -77,12 +115,8 @@ impl Engine {
                 minter.start_again(self.published().view().clone(), receipt.last());
             }
         })?;
-        self.finish(receipt)?;
-        if let Some(until) = pause {
-            self.commits()
-                .stall(|| std::thread::sleep(until.saturating_duration_since(Instant::now())));
-        }
-        Ok(decision)
+        receipt.paused_until = pause;
+        Ok((receipt, decision))
     }
 
     /// Commits and clears operations that come from another database. Their operands keep their
@@ -94,19 +128,33 @@ impl Engine {
         Ok(())
     }
 
+    /// The first half of [`Self::commit_if`]. `None` if it would have to wait and may not.
     #[inline]
-    fn write<T>(
+    pub fn write<T>(
         &self,
         ops: &mut Ops,
         durability: Durability,
+        wait: Wait,
         mut decide: impl FnMut(Latest<'_>, &mut Ops) -> Result<T>,
-    ) -> Result<(Receipt, T)> {
+    ) -> Result<Option<Written<T>>> {
+        if wait == Wait::Never && ops.encoded().len() > LONGEST_WITHOUT_WAIT {
+            return Ok(None);
+        }
+        let stopwatch = match durability {
+            Durability::Synced => Some(Stopwatch::start()),
+            Durability::Deferred => Stopwatch::sample(),
+        };
         let mut privileges = Privileges::default();
         let mut has_reclaimed = false;
         let mut spending = None;
         loop {
-            let error = match self.commits().write(ops, durability, privileges, &mut decide) {
-                Ok(Attempt::Written(receipt, decision)) => return Ok((receipt, decision)),
+            let error = match self.commits().write(ops, durability, privileges, wait, &mut decide) {
+                Ok(Attempt::Written(mut receipt, decision)) => {
+                    receipt.stopwatch = stopwatch.filter(|_| !ops.is_empty());
+                    return Ok(Some((receipt, decision)));
+                }
+                Ok(Attempt::Busy) => return Ok(None),
+                Ok(Attempt::Stalled(_)) if wait == Wait::Never => return Ok(None),
                 Ok(Attempt::Stalled(stall)) => {
                     // Each attempt decides anew, and one that stores would wait for its own spending.
                     spending.take_if(|_| !ops.only_deletes());
@@ -118,10 +166,13 @@ impl Engine {
                 }
                 // Its log has been given up, so it cannot take effect twice.
                 Err(error) if error.is_disk_full() && ops.only_deletes() => error,
-                Err(error) => return Err(error),
+                Err(error) => return Err(self.note_refusal(error)),
             };
             if !error.is_disk_full() || has_reclaimed {
-                return Err(error);
+                return Err(self.note_refusal(error));
+            }
+            if wait == Wait::Never {
+                return Ok(None);
             }
             has_reclaimed = true;
             privileges.skips_compaction = ops.only_deletes();
@@ -158,8 +209,30 @@ impl Engine {
         })
     }
 
+    /// Remembers why the database took no commit, if that was not the commit's own fault.
+    #[cold]
+    fn note_refusal(&self, error: Error) -> Error {
+        if error.kind() == ErrorKind::Io {
+            *self.refusal.lock() = Some((self.commits().status().commits, error.clone()));
+        }
+        error
+    }
+
+    /// Why commits fail, if they do.
+    pub fn write_error(&self) -> Option<Error> {
+        let commits = self.commits().status().commits;
+        let refusal = self.refusal.lock().clone().filter(|&(before, _)| before == commits);
+        self.health().check_writable().err().or(refusal.map(|(_, error)| error))
+    }
+
+    pub fn can_finish_at_once(&self, receipt: &Receipt) -> bool {
+        let has_pause = !receipt.delay.is_zero() || receipt.paused_until.is_some();
+        !has_pause && receipt.to_fold.is_empty() && self.commits().is_durable_enough(receipt)
+    }
+
+    /// The second half of a commit: its sync, if it needs one, and any pause that it has earned.
     #[inline]
-    fn finish(&self, receipt: Receipt) -> Result<()> {
+    pub fn finish<T>(&self, (receipt, decision): Written<T>) -> Result<T> {
         self.commits().finish(&receipt)?;
         if !receipt.to_fold.is_empty() {
             self.fold(receipt.to_fold);
@@ -167,7 +240,14 @@ impl Engine {
         if !receipt.delay.is_zero() {
             self.commits().stall(|| std::thread::sleep(receipt.delay));
         }
-        Ok(())
+        if let Some(until) = receipt.paused_until {
+            let pause = until.saturating_duration_since(Instant::now());
+            self.commits().stall(|| std::thread::sleep(pause));
+        }
+        if let Some(stopwatch) = receipt.stopwatch {
+            stopwatch.stop(&self.store().meters.commits);
+        }
+        Ok(decision)
     }
 
     /// Replaces the operands of some keys by the values that they lead to.

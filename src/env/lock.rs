@@ -29,6 +29,16 @@ impl<T> Mutex<T> {
         }
     }
 
+    /// Tries for a microsecond or two, which outlasts an ordinary commit.
+    pub fn lock_soon(&self) -> Option<MutexGuard<'_, T>> {
+        (0..64).find_map(|_| {
+            self.try_lock().or_else(|| {
+                std::hint::spin_loop();
+                None
+            })
+        })
+    }
+
     pub fn into_inner(self) -> T {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }

@@ -6,6 +6,7 @@ pub(crate) mod fs;
 pub(crate) mod health;
 pub(crate) mod lock;
 pub(crate) mod memory;
+pub(crate) mod meters;
 pub(crate) mod parallel;
 pub(crate) mod pool;
 pub(crate) mod process;

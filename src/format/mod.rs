@@ -2,6 +2,7 @@
 
 pub(crate) mod encoding;
 pub(crate) mod entry;
+pub(crate) mod filter;
 pub(crate) mod number;
 pub(crate) mod operator;
 pub(crate) mod ops;

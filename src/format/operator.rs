@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::filter::Filter;
+
 /// The name of the built-in merge operator, which adds 8-byte little-endian `i64`s and wraps.
 pub const COUNTER: &str = "counter";
 
@@ -10,13 +12,16 @@ pub const COUNTER: &str = "counter";
 pub(crate) type Operator =
     Arc<dyn Fn(Option<Vec<u8>>, &[u8]) -> Result<Vec<u8>, String> + Send + Sync>;
 
-/// The operators that users have registered.
+/// The functions that users have registered.
 #[derive(Clone, Default)]
-pub(crate) struct Operators(pub BTreeMap<String, Operator>);
+pub(crate) struct Operators {
+    pub mergers: BTreeMap<String, Operator>,
+    pub filters: BTreeMap<String, Filter>,
+}
 
 impl Operators {
     pub fn get(&self, name: &str) -> Option<Operator> {
-        if name == COUNTER { Some(Arc::new(add)) } else { self.0.get(name).cloned() }
+        if name == COUNTER { Some(Arc::new(add)) } else { self.mergers.get(name).cloned() }
     }
 }
 

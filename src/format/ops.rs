@@ -134,6 +134,15 @@ pub(crate) struct Ops {
     counted_len: usize,
 }
 
+/// The state of an [`Ops`] at some length.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    len: usize,
+    footprint: Footprint,
+    has_new_operands: bool,
+    counted_len: usize,
+}
+
 impl Default for Ops {
     fn default() -> Self {
         Self::in_buffer(Vec::with_capacity(256))
@@ -172,6 +181,23 @@ impl Ops {
     pub fn empties_a_keyspace(&self) -> bool {
         let clears = |op: Op<'_>| op.code == Code::DeleteRange && op.range() == KeyRange::all();
         decode(self.encoded()).any(|op| op.code == Code::Drop || clears(op))
+    }
+
+    /// How far it has come, to go back to.
+    pub fn mark(&self) -> Mark {
+        Mark {
+            len: self.record.len(),
+            footprint: self.footprint,
+            has_new_operands: self.has_new_operands,
+            counted_len: self.counted_len,
+        }
+    }
+
+    pub fn cut_back(&mut self, mark: Mark) {
+        self.record.truncate(mark.len);
+        self.footprint = mark.footprint;
+        self.has_new_operands = mark.has_new_operands;
+        self.counted_len = mark.counted_len;
     }
 
     pub fn clear(&mut self) {

@@ -16,13 +16,13 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result};
 
-pub use bounds::KeyBounds;
+pub use bounds::{KeyBounds, Prefixes};
 pub use buf::KeyBuf;
 
 /// A type that can key a keyspace.
 ///
-/// It is implemented for the integers, `String`, `Vec<u8>`, the ID types, short codes and tuples of
-/// two to four keys. A type of your own usually encodes its fields in turn:
+/// It is implemented for the integers, `bool`, `String`, `Vec<u8>`, `[u8; N]`, `Uuid`, the ID types,
+/// short codes and tuples of two to four keys. A type of your own usually encodes its fields in turn:
 ///
 /// ```
 /// use firndb::{Key, KeyBuf, Result};
@@ -59,8 +59,8 @@ pub use buf::KeyBuf;
 pub trait Key: Sized + 'static {
     /// The name stored with a keyspace, which refuses to open as a type of another name.
     ///
-    /// The built-in names are `u8` to `u128`, `i8` to `i128`, `string`, `bytes`, `uid64`, `uid62`,
-    /// `uid32`, `code`, and for tuples the likes of `(string,uid64)`. `raw` is taken by [`Raw`].
+    /// The built-in names are `u8` to `u128`, `i8` to `i128`, `bool`, `string`, `bytes`, `uuid`, `uid64`,
+    /// `uid62`, `uid32`, `code`, and the likes of `[u8;16]` and `(string,uid64)`. `raw` is taken by [`Raw`].
     fn name() -> String;
 
     /// Appends the value as a field.
@@ -88,7 +88,7 @@ pub trait Key: Sized + 'static {
     }
 }
 
-/// Marks a keyspace whose keys are plain bytes.
+/// Marks a keyspace whose keys, or values, are plain bytes.
 #[derive(Clone, Copy, Debug)]
 pub enum Raw {}
 

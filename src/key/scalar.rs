@@ -38,10 +38,7 @@ macro_rules! fixed_width {
 
             #[inline]
             fn decode(input: &mut &[u8]) -> Result<Self> {
-                let (bytes, rest) =
-                    input.split_first_chunk().ok_or_else(|| malformed::<Self>("too few bytes"))?;
-                *input = rest;
-                $from_bytes(*bytes)
+                $from_bytes(take_array::<Self, _>(input)?)
             }
 
             #[inline]
@@ -75,6 +72,41 @@ fixed_width!(Uid62, "uid62", |id: Uid62| id.to_bits().to_be_bytes(), |bytes| {
 fixed_width!(Uid32, "uid32", |id| u32::from(id).to_be_bytes(), |bytes| {
     u32::from_be_bytes(bytes).try_into()
 });
+
+fixed_width!(bool, "bool", |truth| [u8::from(truth)], |bytes: [u8; 1]| match bytes {
+    [byte @ (0 | 1)] => Ok(byte == 1),
+    _ => Err(malformed::<bool>("the byte is neither 0 nor 1")),
+});
+#[cfg(feature = "uuid")]
+fixed_width!(uuid::Uuid, "uuid", uuid::Uuid::into_bytes, |bytes| Ok(uuid::Uuid::from_bytes(bytes)));
+
+impl<const N: usize> Key for [u8; N] {
+    fn name() -> String {
+        format!("[u8;{N}]")
+    }
+
+    #[inline]
+    fn encode(&self, out: &mut KeyBuf) {
+        out.extend_from_slice(self);
+    }
+
+    #[inline]
+    fn decode(input: &mut &[u8]) -> Result<Self> {
+        take_array::<Self, N>(input)
+    }
+
+    #[inline]
+    fn with_key_bytes<R>(&self, f: impl FnOnce(&[u8]) -> R) -> R {
+        f(self)
+    }
+}
+
+#[inline]
+fn take_array<K: Key, const N: usize>(input: &mut &[u8]) -> Result<[u8; N]> {
+    let (bytes, rest) = input.split_first_chunk().ok_or_else(|| malformed::<K>("too few bytes"))?;
+    *input = rest;
+    Ok(*bytes)
+}
 
 /// Implements [`Key`] for a type of any length, given its conversion from a `Vec<u8>`.
 macro_rules! variable_width {

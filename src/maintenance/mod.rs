@@ -1,6 +1,8 @@
 //! Looking after a database as a whole: copying it, measuring it, checking it and rescuing it.
 
 mod checkpoint;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod repair;
 mod stats;
 mod verify;

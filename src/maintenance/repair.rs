@@ -37,6 +37,7 @@ pub struct RepairReport {
 
 /// A range of encoded keys in one keyspace.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct SuspectRange {
     /// The keyspace's name.

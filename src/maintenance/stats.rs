@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::SuspectRange;
+use crate::compaction::debt;
 use crate::engine::Engine;
+use crate::env::meters::Latency;
 use crate::error::{Error, Result};
 use crate::read::View;
 use crate::table::Table;
@@ -14,13 +16,39 @@ use crate::version::{Version, tables};
 
 /// Figures about an open database. Counts of work start at 0 with each open.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
-    /// A random number that tells the database from all others, its checkpoints, backups and repairs
-    /// included. `None` for one in format 1.
-    pub identity: Option<u128>,
+    /// Why commits fail: the database is read-only or has failed, or the latest commit met a full disk or
+    /// another I/O error. `None` while writes are healthy.
+    pub write_error: Option<Error>,
+    /// 32 random hexadecimal digits that tell the database from all others, its checkpoints, backups and
+    /// repairs included. `None` for one in format 1.
+    pub identity: Option<String>,
     /// The place of the latest commit in the order of all. It rises with each, by at least 1.
     pub position: u64,
+    /// How many commits have written anything to the log.
+    pub commits: u64,
+    /// How many times a log has been synced. Commits share those.
+    pub syncs: u64,
+    /// How many times a transaction has conflicted, or has had to wait for its turn.
+    pub conflicts: u64,
+    /// How many keys have been looked up. Scans do not count.
+    pub reads: u64,
+    /// How many times a table's Bloom filter has spared a lookup that table.
+    pub filter_hits: u64,
+    /// Of commits, with their stalls and syncs. Of deferred ones, one in 127 is timed.
+    pub commit_latency: Latency,
+    /// Of the syncs of a log.
+    pub sync_latency: Latency,
+    /// Of the waits in [`Self::stall_time`].
+    pub stall_latency: Latency,
+    /// The bytes that compaction has yet to move down, for the levels to be in shape.
+    pub compaction_debt: u64,
+    /// How many snapshots and transactions are alive. Clones count as one.
+    pub snapshots: usize,
+    /// The age of the oldest of them.
+    pub oldest_snapshot: Option<Duration>,
     /// By name.
     pub keyspaces: Vec<KeyspaceStats>,
     /// The limit that the database was opened with.
@@ -47,6 +75,7 @@ pub struct Stats {
 
 /// A damaged part of a table or blob file.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Damage {
     /// What a read that rests on it gets.
@@ -58,6 +87,7 @@ pub struct Damage {
 
 /// The files of one keyspace. Commits that are still in a memtable do not show here.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct KeyspaceStats {
     /// Its name and options.
@@ -70,6 +100,7 @@ pub struct KeyspaceStats {
 
 /// The tables of one level.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct LevelStats {
     /// From 0, the top, to 7, the bottom. Deeper levels hold tables that are set aside for damage.
@@ -94,8 +125,23 @@ impl Stats {
         let (background_errors, last_background_error) = engine.background_errors();
         let store = engine.store();
         let status = engine.commits().status();
+        let meters = &store.meters;
+        let (snapshots, oldest_snapshot) = engine.live_snapshots();
+        let top_runs = store.sizes.top_runs(view.catalog.len());
         Ok(Self {
-            identity: engine.identity().map(|identity| identity.0),
+            write_error: engine.write_error(),
+            commits: status.commits,
+            syncs: meters.syncs.count(),
+            conflicts: meters.conflicts(),
+            reads: meters.reads(),
+            filter_hits: meters.filter_hits(),
+            commit_latency: meters.commits.latency(),
+            sync_latency: meters.syncs.latency(),
+            stall_latency: meters.stalls.latency(),
+            compaction_debt: view.version.trees().map(|(_, tree)| debt(&tree.runs, top_runs)).sum(),
+            snapshots,
+            oldest_snapshot,
+            identity: engine.identity().map(|identity| format!("{:032x}", identity.0)),
             position: engine.published().visible().0,
             keyspaces,
             memory_limit: store.sizes.memory_limit,

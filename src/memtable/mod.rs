@@ -25,6 +25,7 @@ use crate::format::entry::{Entry, Kind};
 use crate::format::number::{KeyspaceId, Seq};
 use crate::format::ops::{Code, Footprint, Op};
 use crate::key::hash::KeyHash;
+use crate::key::order::KeyRange;
 
 /// What a range tombstone counts as. It takes under a quarter of this here, but it stays on the heap
 /// after its flush, so the top level's runs together must not hold too many.
@@ -79,6 +80,11 @@ impl Memtable {
     pub fn sample(&self, space: KeyspaceId) -> impl Iterator<Item = &[u8]> {
         let nodes = self.skiplist.list(space).into_iter().flat_map(|list| list.sample(200));
         nodes.map(|node| Entry::decode(node.payload()).body)
+    }
+
+    /// About how many entries lie in `range`, and their bytes.
+    pub fn estimate(&self, space: KeyspaceId, range: &KeyRange) -> (u64, u64) {
+        self.skiplist.list(space).map_or((0, 0), |list| list.estimate(range))
     }
 
     pub fn cursor(&self, space: KeyspaceId, seq: Seq) -> MemtableCursor<'_> {

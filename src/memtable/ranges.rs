@@ -61,6 +61,18 @@ impl RangeTombstones {
         edge
     }
 
+    /// Adds to `ranges` what the tombstones after `since`, and up to `seq`, delete around `within`.
+    pub fn collect_in(&self, within: &KeyRange, since: Seq, seq: Seq, ranges: &mut Vec<KeyRange>) {
+        visible(&self.0, seq, &mut |fragments| {
+            let first = fragments.partition_point(|(range, _)| range.end <= within.start);
+            let overlapping =
+                fragments[first..].iter().take_while(|(range, _)| range.start < within.end);
+            let newer = overlapping.filter(|&&(_, deleted_at)| deleted_at > since);
+            ranges.extend(newer.map(|(range, _)| KeyRange::clone(range)));
+            None::<()>
+        });
+    }
+
     /// Adds all that is deleted as of `seq` to `ranges`.
     pub fn collect(&self, seq: Seq, ranges: &mut Vec<KeyRange>) {
         visible(&self.0, seq, &mut |fragments| {

@@ -14,7 +14,7 @@ use super::arena::{Appender, Arena};
 use crate::env::cpu;
 use crate::env::sync::atomic::{AtomicU32, Ordering::*};
 use crate::format::number::{KeyspaceId, Seq};
-use crate::key::order::{compare, head, shared_len};
+use crate::key::order::{KeyRange, compare, head, shared_len};
 
 const MAX_HEIGHT: usize = 12;
 
@@ -285,6 +285,26 @@ impl<'a> List<'a> {
             Vec::from_iter(std::iter::successors(follow(&self.0), follow))
         };
         (1..MAX_HEIGHT).rev().map(on_level).find(|nodes| nodes.len() >= count).unwrap_or_default()
+    }
+
+    /// About how many nodes lie in `range`, and their bytes: from the highest level that has enough.
+    pub fn estimate(self, range: &KeyRange) -> (u64, u64) {
+        const ENOUGH: u64 = 128;
+        let mut starts = [self.0; MAX_HEIGHT];
+        self.search(&self.probe(&range.start, Seq::MAX), |level, node| starts[level] = node);
+        let on_level = |level: usize| {
+            let follow = |node: &Node<'a>| node.follow(LINKS + level);
+            let nodes = std::iter::successors(follow(&starts[level]), follow);
+            let within = nodes.take_while(|node| compare(node.key(), &range.end).is_lt());
+            let add = |(count, bytes), node: Node<'_>| {
+                (count + 1, bytes + (node.key().len() + node.payload().len()) as u64)
+            };
+            (level, within.fold((0, 0), add))
+        };
+        let mut levels = (0..self.0.get(LIST_HEIGHT) as usize).rev().map(on_level);
+        let chosen = levels.find(|&(level, (count, _))| count >= ENOUGH || level == 0);
+        chosen
+            .map_or((0, 0), |(level, (count, bytes))| (count << (2 * level), bytes << (2 * level)))
     }
 
     /// The oldest version of the last key before `key`.

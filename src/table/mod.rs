@@ -282,6 +282,7 @@ impl Table {
             self.prefetch(index_at);
         }
         if !self.may_contain(line_at, hash)? {
+            self.store.meters.count_filter_hit();
             return Ok(None);
         }
         self.prefetch_data(&partition);

@@ -9,6 +9,7 @@ use super::symbols::Symbols;
 use crate::env::fs::Folder;
 use crate::env::lock::Mutex;
 use crate::env::memory::{Account, Item};
+use crate::env::meters::Meters;
 use crate::env::sizes::Sizes;
 
 const TRAININGS_ON_CREDIT: u64 = 16;
@@ -17,6 +18,7 @@ pub(crate) struct Store {
     pub folder: Arc<Folder>,
     pub sizes: Sizes,
     pub memory: Arc<Account>,
+    pub meters: Meters,
     /// The bytes of values that are yet to be compressed, to pay for the symbols trained so far.
     training_debt: AtomicU64,
     symbols: Mutex<Vec<Weak<Symbols>>>,
@@ -31,6 +33,7 @@ impl Store {
             folder,
             sizes,
             memory,
+            meters: Meters::default(),
             training_debt: AtomicU64::new(0),
             symbols: Mutex::default(),
             latest: Mutex::default(),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::dice::Dice;
 use super::model::{Entries, within};
-use crate::{Bytes, Keyspace, Result, Snapshot};
+use crate::{Bytes, Codec, CodecError, Keyspace, Prefixes, Result, Snapshot};
 
 /// Calls a method on the snapshot if there is one, and otherwise its twin on the keyspace.
 macro_rules! read {
@@ -14,6 +14,21 @@ macro_rules! read {
             None => $keyspace.$method($($argument),*),
         }
     };
+}
+
+/// A codec that any bytes suit.
+enum Plain {}
+
+impl Codec for Plain {
+    type Value = Vec<u8>;
+
+    fn encode(value: &Vec<u8>) -> Result<impl AsRef<[u8]>, CodecError> {
+        Ok(value)
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Vec<u8>, CodecError> {
+        Ok(bytes.to_vec())
+    }
 }
 
 pub(super) fn check(
@@ -32,6 +47,8 @@ pub(super) fn check(
         0..3 => {
             let key = key(dice);
             assert_eq!(read!(at, space.get(&key))?, value_of(&key), "get {key:?}");
+            let typed = &space.with_codec::<Plain>();
+            assert_eq!(read!(at, typed.get(&key))?, value_of(&key).map(Vec::from));
             assert_eq!(
                 read!(at, space.expiry(&key))?,
                 expected.get(&key[..]).and_then(|entry| entry.1)
@@ -49,6 +66,12 @@ pub(super) fn check(
             let wanted = expected.keys().rev().filter(|key| key.starts_with(&prefix)).cloned();
             let keys: Result<Vec<_>> = read!(at, space.prefix(&prefix)).keys().rev().collect();
             assert_eq!(keys?, Vec::from_iter(wanted), "prefix {prefix:?}");
+            let edge = key(dice);
+            let page = read!(at, space.range(Prefixes(..=&prefix))).after(&edge).keys().take(5);
+            let is_on_page =
+                |key: &&Bytes| **key > edge && (**key < prefix || key.starts_with(&prefix));
+            let wanted = expected.keys().filter(is_on_page).take(5).cloned();
+            assert_eq!(page.collect::<Result<Vec<_>>>()?, Vec::from_iter(wanted), "after {edge:?}");
             assert_eq!(read!(at, space.first())?, expected.first_key_value().map(pair));
             assert_eq!(read!(at, space.last())?, expected.last_key_value().map(pair));
         }

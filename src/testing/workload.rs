@@ -14,12 +14,13 @@ use crate::env::fs::Name;
 use crate::env::lock::Mutex;
 use crate::{
     BusinessId, Clock, Compression, Db, Durability, Error, ErrorKind, Expiry, Keyspace,
-    KeyspaceOptions, ManualClock, Options, Result, Snapshot, Uid64,
+    KeyspaceOptions, ManualClock, Options, Result, Snapshot, Uid64, Verdict,
 };
 
 const NAMES: [&str; 4] = ["main", "main", "side", EVENTS];
 /// Where appends put their index entries.
 const INDEXED: &str = "side";
+const FILTER: &str = "copy";
 /// The name of [`concatenate`].
 pub const OPERATOR: &str = "concatenate";
 
@@ -62,6 +63,9 @@ impl Workload {
         let clock = ManualClock::new(UNIX_EPOCH + Duration::from_secs(1_800_000_000));
         let operator = |value, operand: &[u8]| Ok(concatenate(value, operand));
         let options = options.clock(clock.clone()).merge_operator(OPERATOR, operator);
+        // It takes the path of a replacement, and changes nothing that the model would have to foresee.
+        let options =
+            options.compaction_filter(FILTER, |_, value| Verdict::Replace(value.to_vec()));
         let (db, promise, restless, opened_with, snapshots) = Default::default();
         Self { options, dir, clock, db, promise, restless, opened_with, snapshots }
     }
@@ -227,6 +231,7 @@ impl Workload {
             Compression::Dense,
         ]);
         let options = KeyspaceOptions::new().compression(compression).merge_operator(OPERATOR);
+        let options = options.compaction_filter((name == INDEXED).then_some(FILTER));
         let mut next = self.model();
         next.0.entry(name.to_owned()).or_default();
         self.commit(next, Durability::Deferred, || match name {
@@ -247,7 +252,11 @@ impl Workload {
             }
         }
         let how = dice.pick(&[Durability::Deferred, Durability::Deferred, Durability::Synced]);
-        self.commit(self.after(&writes), how, || batch.commit_with(how))
+        let is_async = dice.roll(4) == 3;
+        self.commit(self.after(&writes), how, || match is_async {
+            true => pollster::block_on(batch.commit_with_async(how)),
+            false => batch.commit_with(how),
+        })
     }
 
     /// Writes and reads in a transaction. Sometimes a plain write changes a key that it has read.
@@ -257,15 +266,24 @@ impl Workload {
         let now = self.clock.now();
         for _ in 0..=dice.roll(6) {
             let write = self.random_write(dice, space.name());
-            add!(tx, space, write);
-            next.apply(space.name(), &write, now);
+            let is_kept = tx.savepoint(|tx| {
+                add!(tx, space, write);
+                if dice.roll(8) == 7 { Err(()) } else { Ok(()) }
+            });
+            if is_kept.is_ok() {
+                next.apply(space.name(), &write, now);
+            }
             reads::check(dice, Some(&tx), space, &next.live(space.name(), now))?;
         }
         let how = self.options.config.durability;
         if space.name() == EVENTS || dice.roll(4) > 0 {
             // One that wrote nothing, as by deleting an empty range, syncs nothing.
             let promised = if next == self.model() { Durability::Deferred } else { how };
-            return self.commit(next, promised, || tx.commit());
+            let is_async = dice.roll(4) == 3;
+            return self.commit(next, promised, || match is_async {
+                true => pollster::block_on(tx.commit_async()),
+                false => tx.commit(),
+            });
         }
         let key = dice.key();
         let value = [&space.get(&key)?.unwrap_or_default()[..], b"!"].concat();
@@ -273,6 +291,10 @@ impl Workload {
         tx.delete(space, &key);
         let next = self.after(&[(space.name(), Write::Put(key.clone(), value.clone(), None))]);
         self.commit(next, how, || space.put(key, value))?;
+        // The check of a transaction looks in the memtables, unless a flush has taken the change.
+        if dice.roll(4) == 3 {
+            db.flush().map(|()| self.all_durable())?;
+        }
         match tx.commit() {
             Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
             outcome => Err(outcome.expect_err("the transaction should have conflicted")),
@@ -363,7 +385,11 @@ impl Workload {
             _ => {
                 for (key, (value, _)) in live.into_iter().take(dice.pick(&[1, 2, 20])) {
                     let next = self.after(&[(name, Write::Delete(key.to_vec()))]);
-                    assert_eq!(self.commit(next, how, || space.pop_first())?, Some((key, value)));
+                    let pop = || match key.len() % 2 {
+                        0 => space.pop_first(),
+                        _ => pollster::block_on(space.pop_first_async()),
+                    };
+                    assert_eq!(self.commit(next, how, pop)?, Some((key, value)));
                 }
             }
         }

@@ -12,6 +12,7 @@ const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;
 ///
 /// The default is 2000-01-01 00:00 UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Epoch {
     pub(super) unix_millis: u64,
 }

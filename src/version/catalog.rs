@@ -8,14 +8,19 @@ use immutable_chunkmap::map::Map;
 use crate::env::clock::{Timestamp, millis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::encoding::{Decoder, Encode};
+use crate::format::filter::Filter;
 use crate::format::number::KeyspaceId;
 use crate::format::operator::{Operator, Operators};
 use crate::key::order::head;
 use crate::uid::Epoch;
 use crate::version::dead_ranges::DeadRanges;
 
+/// Set beside the compression if a compaction filter's name follows.
+const FILTERED: u8 = 0x80;
+
 /// How a keyspace's tables trade speed for space.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub enum Compression {
     /// Values are stored as they are.
     None,
@@ -28,6 +33,7 @@ pub enum Compression {
 
 /// A keyspace's name and stored options.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct KeyspaceInfo {
     /// The name, of 1 to 255 bytes.
@@ -42,6 +48,8 @@ pub struct KeyspaceInfo {
     pub compression: Compression,
     /// The name of its merge operator.
     pub merge_operator: Option<String>,
+    /// The name of its compaction filter.
+    pub compaction_filter: Option<String>,
 }
 
 impl KeyspaceInfo {
@@ -53,6 +61,7 @@ impl KeyspaceInfo {
             retention: None,
             compression: Compression::default(),
             merge_operator: None,
+            compaction_filter: None,
         }
     }
 
@@ -75,19 +84,31 @@ impl KeyspaceInfo {
         out.sized(self.key_type.as_bytes());
         out.varint(self.epoch.unix_millis());
         out.varint(self.retention.map_or(0, millis));
-        out.push(self.compression as u8);
+        out.push(
+            self.compression as u8 | if self.compaction_filter.is_some() { FILTERED } else { 0 },
+        );
         out.sized(self.merge_operator.as_deref().unwrap_or_default().as_bytes());
+        self.compaction_filter.iter().for_each(|name| out.sized(name.as_bytes()));
     }
 
     pub(crate) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
         use Compression::{Dense, Fast};
+        let name = input.text()?;
+        let key_type = input.text()?;
+        let epoch = Epoch::from_unix_millis(input.amount()?).ok()?;
+        let retention = Some(Duration::from_millis(input.amount()?)).filter(|kept| !kept.is_zero());
+        let flags = input.byte()?;
+        let compression = *[Compression::None, Fast, Dense].get(usize::from(flags & !FILTERED))?;
+        let merge_operator = Some(input.text()?).filter(|name| !name.is_empty());
+        let compaction_filter = if flags & FILTERED == 0 { None } else { Some(input.text()?) };
         Some(Self {
-            name: input.text()?,
-            key_type: input.text()?,
-            epoch: Epoch::from_unix_millis(input.amount()?).ok()?,
-            retention: Some(Duration::from_millis(input.amount()?)).filter(|kept| !kept.is_zero()),
-            compression: *[Compression::None, Fast, Dense].get(usize::from(input.byte()?))?,
-            merge_operator: Some(input.text()?).filter(|name| !name.is_empty()),
+            name,
+            key_type,
+            epoch,
+            retention,
+            compression,
+            merge_operator,
+            compaction_filter,
         })
     }
 }
@@ -97,6 +118,8 @@ pub(crate) struct Space {
     pub id: KeyspaceId,
     pub info: KeyspaceInfo,
     pub dead_ranges: DeadRanges,
+    /// `None` also if this process has not registered it. Compaction then keeps every entry.
+    pub filter: Option<Filter>,
     operator: Option<Operator>,
 }
 
@@ -161,9 +184,11 @@ impl Catalog {
     /// Adds a keyspace, or replaces its options.
     pub fn define(&mut self, id: KeyspaceId, info: KeyspaceInfo, operators: &Operators) {
         let operator = info.merge_operator.as_deref().and_then(|name| operators.get(name));
+        let filter =
+            info.compaction_filter.as_ref().and_then(|name| operators.filters.get(name)).cloned();
         self.remove(id);
         self.ids.insert_cow(info.name.as_str().into(), id);
-        let space = Space { id, info, dead_ranges: DeadRanges::default(), operator };
+        let space = Space { id, info, dead_ranges: DeadRanges::default(), filter, operator };
         self.spaces.insert_cow(id, Arc::new(space));
         self.next_id = self.next_id.max(KeyspaceId(id.0 + 1));
     }

@@ -93,7 +93,7 @@ fn a_database_keeps_its_identity_and_no_copy_shares_it() -> Outcome {
     let [again, checkpoint, repaired] =
         [dir, checkpoint, repaired].map(|dir| Db::open(&dir)?.stats());
     let again = again?;
-    assert_eq!((again.identity, again.position), (before.identity, position));
+    assert_eq!((&again.identity, again.position), (&before.identity, position));
     assert!(checkpoint?.identity != before.identity && repaired?.identity != before.identity);
     Ok(())
 }

@@ -117,7 +117,7 @@ impl Ledger {
             self.check_slots(&moment, worker, *steps);
         }
         let total = moment.get_with(&self.total, "steps", |sum| sum.try_into().unwrap())?;
-        assert_eq!(total.map_or(0, u64::from_le_bytes), progress.iter().sum());
+        assert_eq!(total.map_or(0, u64::from_le_bytes), progress.iter().sum::<u64>());
         Ok(progress)
     }
 

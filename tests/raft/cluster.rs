@@ -8,7 +8,8 @@ use firndb::{Bytes, Db};
 use ureq::http::Request;
 
 use crate::common::{Machine, contents};
-use crate::harness::{self, Client, Cluster, eventually};
+use crate::example::eventually;
+use crate::harness::{self, Client, Cluster};
 
 #[test]
 fn one_command_starts_three_nodes_that_end_with_it() {

@@ -1,7 +1,5 @@
 //! The type config, and what several tests do with it.
 
-use std::process::Child;
-
 use firndb::Bytes;
 use firndb::raft::{Command, StateMachine, Store};
 use openraft::entry::RaftEntry;
@@ -38,14 +36,4 @@ pub async fn snapshot_bytes(machine: &mut Machine) -> Vec<u8> {
 
 pub fn contents(store: &Store) -> Vec<(Bytes, Bytes)> {
     store.view().range(..).map(Result::unwrap).collect()
-}
-
-/// A process that is killed, with `SIGKILL` on Unix, when this is dropped.
-pub struct Process(pub Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }

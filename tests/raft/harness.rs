@@ -1,34 +1,19 @@
 //! Runs the example's processes and talks to them.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::io::{BufRead, BufReader, Lines};
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use tempfile::TempDir;
 use ureq::http::Request;
 use ureq::{Agent, AsSendBody};
 
-use crate::common::Process;
+use crate::example::{GIVE_UP_AFTER, Process, build, eventually};
 
-/// Only there to turn a hang into a failure.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(180);
-
-/// Cargo tells tests where binaries are, but not examples. Under `cargo test --all-features` this
-/// finds the example built already.
-static EXAMPLE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--example=cluster", "--all-features", "--message-format=json"]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
-    let built = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter();
-    let executable = |message: serde_json::Value| message["executable"].as_str().map(PathBuf::from);
-    messages.map(Result::unwrap).find_map(executable).unwrap()
-});
+static EXAMPLE: LazyLock<PathBuf> = LazyLock::new(|| build("cluster"));
 
 /// Starts the example. Its input is a pipe, so a node ends even if this process is killed.
 pub fn start(dir: &Path, id: Option<u64>) -> (Process, Lines<BufReader<ChildStdout>>) {
@@ -37,17 +22,6 @@ pub fn start(dir: &Path, id: Option<u64>) -> (Process, Lines<BufReader<ChildStdo
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let output = BufReader::new(child.stdout.take().unwrap()).lines();
     (Process(child), output)
-}
-
-pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let began = Instant::now();
-    loop {
-        if let Some(outcome) = attempt() {
-            return outcome;
-        }
-        assert!(began.elapsed() < GIVE_UP_AFTER, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 #[derive(Clone)]

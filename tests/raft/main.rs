@@ -3,6 +3,9 @@
 #[cfg(feature = "cluster-example")]
 mod cluster;
 mod common;
+#[cfg_attr(not(feature = "cluster-example"), expect(dead_code))]
+#[path = "../example/mod.rs"]
+mod example;
 #[cfg(target_os = "linux")]
 mod fork;
 #[cfg(feature = "cluster-example")]

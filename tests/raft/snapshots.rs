@@ -12,9 +12,8 @@ use openraft::storage::{RaftSnapshotBuilder, RaftStateMachine};
 use openraft::type_config::TypeConfigExt;
 use tempfile::TempDir;
 
-use crate::common::{
-    Machine, Process, Types, apply, contents, delete, log_id, put, snapshot_bytes,
-};
+use crate::common::{Machine, Types, apply, contents, delete, log_id, put, snapshot_bytes};
+use crate::example::Process;
 
 async fn machine_with(index: u64, key: impl Into<Bytes>) -> (Machine, Db, TempDir) {
     let dir = tempfile::tempdir().unwrap();

@@ -14,27 +14,54 @@ use walk::End;
 pub(crate) use walk::Walk;
 
 use crate::error::Result;
-use crate::key::order::Direction;
-use crate::key::{KeyType, Raw};
+use crate::key::order::{Direction, KeyRange, successor};
+use crate::key::{AsKey, KeyType, Raw};
+use crate::value::ValueType;
 
 /// Small entries share allocations of up to this size, which is all that one of them keeps alive.
 const MAX_CHUNK: usize = 4096;
 
 /// The entries of a range, in key order from either end, all from one moment. It ends after an error.
 #[must_use = "an iterator does nothing until it is consumed"]
-pub struct Iter<K = Raw> {
+pub struct Iter<K = Raw, V = Raw> {
     /// `None` once it has ended.
     walk: Option<Result<Walk>>,
     /// A copy of each end's batch, made at its first entry. Its entries are slices of that.
     batches: [Bytes; 2],
     chunks: Chunks,
-    key: PhantomData<fn() -> K>,
+    types: PhantomData<fn() -> (K, V)>,
 }
 
-impl<K: KeyType> Iter<K> {
+impl<K: KeyType, V: ValueType> Iter<K, V> {
     pub(crate) fn new(walk: Result<Walk>) -> Self {
-        let (batches, chunks) = Default::default();
-        Self { walk: Some(walk), batches, chunks, key: PhantomData }
+        Self::of(Some(walk))
+    }
+
+    fn of(walk: Option<Result<Walk>>) -> Self {
+        Self { walk, batches: Default::default(), chunks: Chunks::default(), types: PhantomData }
+    }
+
+    /// Those of its entries whose keys are above `key`. With the last key of one page, that is the next
+    /// page, however many entries come before it.
+    ///
+    /// ```
+    /// let files = firndb::Db::temporary()?.keyspace("files")?;
+    /// ["a/1", "a/2", "a/3", "b/1"].iter().try_for_each(|name| files.put(name, ""))?;
+    /// assert_eq!(files.prefix("a/").after("a/2").keys().collect::<Result<Vec<_>, _>>()?, ["a/3"]);
+    /// assert_eq!(files.prefix("a/").before("a/3").keys().next_back().unwrap()?, "a/2");
+    /// # Ok::<(), firndb::Error>(())
+    /// ```
+    pub fn after(self, key: impl AsKey<K>) -> Self {
+        self.within(KeyRange { start: key.with_encoded(successor), ..KeyRange::all() })
+    }
+
+    /// Those of its entries whose keys are below `key`. With `rev`, that pages backward.
+    pub fn before(self, key: impl AsKey<K>) -> Self {
+        self.within(KeyRange { end: key.with_encoded(Bytes::copy_from_slice), ..KeyRange::all() })
+    }
+
+    fn within(self, range: KeyRange) -> Self {
+        Self::of(self.walk.map(|walk| Ok(walk?.rest_within(&range))))
     }
 
     /// The keys alone. No value is decoded, and no large value is fetched.
@@ -50,11 +77,16 @@ impl<K: KeyType> Iter<K> {
         if let Some(Ok(walk)) = &mut self.walk {
             walk.leave_values_out();
         }
-        Keys(self)
+        Keys(Iter {
+            walk: self.walk,
+            batches: self.batches,
+            chunks: self.chunks,
+            types: PhantomData,
+        })
     }
 
     #[inline(always)]
-    fn advance(&mut self, direction: Direction) -> Option<Result<(K::Owned, Bytes)>> {
+    fn advance(&mut self, direction: Direction) -> Option<Result<(K::Owned, V::Owned)>> {
         let item = self.try_advance(direction).transpose();
         if !matches!(item, Some(Ok(_))) {
             self.walk = None;
@@ -63,7 +95,7 @@ impl<K: KeyType> Iter<K> {
     }
 
     #[inline(always)]
-    fn try_advance(&mut self, direction: Direction) -> Result<Option<(K::Owned, Bytes)>> {
+    fn try_advance(&mut self, direction: Direction) -> Result<Option<(K::Owned, V::Owned)>> {
         let Some(walk) = &mut self.walk else { return Ok(None) };
         let walk = walk.as_mut().map_err(|error| error.clone())?;
         let forward = direction == Direction::Forward;
@@ -80,11 +112,13 @@ impl<K: KeyType> Iter<K> {
             if start == 0 {
                 *copy = Bytes::copy_from_slice(bytes);
             }
-            let key = K::from_encoded(key, |_| copy.slice(start..middle))?;
-            return Ok(Some((key, copy.slice(middle..middle + value.len()))));
+            let owned_key = K::from_encoded(key, |_| copy.slice(start..middle))?;
+            let own = |value: &[u8]| copy.slice(middle..middle + value.len());
+            return Ok(Some((owned_key, walk.binding().decode::<V>(key, value, own)?)));
         }
-        let key = K::from_encoded(key, |key| self.chunks.copy(key, value.len()))?;
-        Ok(Some((key, self.chunks.copy(value, 0))))
+        let owned_key = K::from_encoded(key, |key| self.chunks.copy(key, value.len()))?;
+        let own = |value: &[u8]| self.chunks.copy(value, 0);
+        Ok(Some((owned_key, walk.binding().decode::<V>(key, value, own)?)))
     }
 }
 
@@ -114,8 +148,8 @@ impl Chunks {
     }
 }
 
-impl<K: KeyType> Iterator for Iter<K> {
-    type Item = Result<(K::Owned, Bytes)>;
+impl<K: KeyType, V: ValueType> Iterator for Iter<K, V> {
+    type Item = Result<(K::Owned, V::Owned)>;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
@@ -127,16 +161,16 @@ impl<K: KeyType> Iterator for Iter<K> {
     }
 }
 
-impl<K: KeyType> DoubleEndedIterator for Iter<K> {
+impl<K: KeyType, V: ValueType> DoubleEndedIterator for Iter<K, V> {
     #[inline(always)]
     fn next_back(&mut self) -> Option<Self::Item> {
         self.advance(Direction::Backward)
     }
 }
 
-impl<K: KeyType> FusedIterator for Iter<K> {}
+impl<K: KeyType, V: ValueType> FusedIterator for Iter<K, V> {}
 
-impl<K> fmt::Debug for Iter<K> {
+impl<K, V> fmt::Debug for Iter<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Iter").finish_non_exhaustive()
     }

@@ -44,11 +44,31 @@ impl Walk {
     pub fn new(binding: Arc<Binding>, state: &ReadState<'_>, range: KeyRange) -> Result<Self> {
         let state = state.narrowed_to(&binding)?;
         let bounds = state.stack().retained(range, state.now);
-        Ok(Self(Cell::new(Frame { state, bounds, binding }, |frame| Scans {
+        Ok(Self::over(Frame { state, bounds, binding }))
+    }
+
+    fn over(frame: Frame) -> Self {
+        Self(Cell::new(frame, |frame| Scans {
             stack: frame.state.stack(),
             keys_only: false,
             ends: [None, None],
-        })))
+        }))
+    }
+
+    /// A walk over the keys in `range` that neither end has come to.
+    pub(super) fn rest_within(self, range: &KeyRange) -> Self {
+        let all = KeyRange::all();
+        let reached = |end| self.scan(end).and_then(Scan::key);
+        let start = reached(End::Front).map_or(all.start, successor);
+        let end = reached(End::Back).map_or(all.end, Bytes::copy_from_slice);
+        let mut frame = self.0.into_owner();
+        frame.bounds = frame.bounds.intersection(range).intersection(&KeyRange { start, end });
+        Self::over(frame)
+    }
+
+    #[inline(always)]
+    pub(super) fn binding(&self) -> &Binding {
+        &self.0.borrow_owner().binding
     }
 
     pub(super) fn leave_values_out(&mut self) {
@@ -96,8 +116,10 @@ impl Walk {
                 Some(target) => scan.seek(target, direction),
                 None => scan.step(direction),
             };
-            if state.reads.is_some() {
-                note_read(frame, read, target, scan.key(), direction);
+            if let Some(reads) = &state.reads {
+                let mut reads = reads.lock();
+                reads.note(scan.key().and_then(|_| scan.expiry()));
+                note_read(&mut reads.ranges, frame, read, target, scan.key(), direction);
             }
             if let Some(skipped) = scan.skipped.take() {
                 binding.engine().commits().note_skipped(binding.id, *skipped);
@@ -109,15 +131,16 @@ impl Walk {
 
 /// Tells a transaction what a move has seen: all from where the scan started to where it is now.
 fn note_read(
-    Frame { state, binding, bounds }: &Frame,
+    reads: &mut Vec<(Arc<Binding>, KeyRange)>,
+    Frame { binding, bounds, .. }: &Frame,
     slot: &mut Option<usize>,
     target: Option<&[u8]>,
     reached: Option<&[u8]>,
     direction: Direction,
 ) {
-    let Some(mut reads) = state.reads.as_ref().map(|reads| reads.lock()) else { return };
     let slot = *match slot {
-        Some(slot) if target.is_none() => slot,
+        // After its transaction has committed, the list is empty again.
+        Some(slot) if target.is_none() && *slot < reads.len() => slot,
         fresh => {
             let origin = target.map_or(bounds.entrance(direction).clone(), Bytes::copy_from_slice);
             reads.push((binding.clone(), KeyRange { start: origin.clone(), end: origin }));

@@ -7,6 +7,7 @@ use crate::compaction::{Output, newest_table};
 use crate::error::{Error, Result};
 use crate::format::ops::check_sizes;
 use crate::key::{AsKey, KeyType};
+use crate::value::{AsValue, ValueType};
 
 /// Entries in ascending key order, which become visible together at [`Self::commit`]. Any amount
 /// takes little memory. Dropping it discards them.
@@ -24,16 +25,16 @@ use crate::key::{AsKey, KeyType};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "nothing is stored until `commit`"]
-pub struct BulkLoad<K = crate::Raw> {
-    keyspace: Keyspace<K>,
+pub struct BulkLoad<K = crate::Raw, V = crate::Raw> {
+    keyspace: Keyspace<K, V>,
     /// After an error in writing, the load can only fail.
     output: Result<Output>,
     last_key: Option<Vec<u8>>,
 }
 
-impl<K: KeyType> Keyspace<K> {
+impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     /// Starts a [`BulkLoad`]. Its entries replace those with the same keys, and leave others alone.
-    pub fn bulk_load(&self) -> Result<BulkLoad<K>> {
+    pub fn bulk_load(&self) -> Result<BulkLoad<K, V>> {
         let (seq, view) = self.engine().published().load();
         self.engine().health().check_writable()?;
         let stack = view.stack(self.binding.id, seq)?;
@@ -42,9 +43,9 @@ impl<K: KeyType> Keyspace<K> {
     }
 }
 
-impl<K: KeyType> BulkLoad<K> {
+impl<K: KeyType, V: ValueType> BulkLoad<K, V> {
     /// Adds an entry. It is refused unless its key is above all keys so far.
-    pub fn put(&mut self, key: impl AsKey<K>, value: impl AsRef<[u8]>) -> Result<()> {
+    pub fn put(&mut self, key: impl AsKey<K>, value: impl AsValue<V>) -> Result<()> {
         self.put_expiring(key, value, Expiry::Never)
     }
 
@@ -52,10 +53,11 @@ impl<K: KeyType> BulkLoad<K> {
     pub fn put_expiring(
         &mut self,
         key: impl AsKey<K>,
-        value: impl AsRef<[u8]>,
+        value: impl AsValue<V>,
         expiry: impl Into<Expiry>,
     ) -> Result<()> {
         let engine = self.keyspace.engine();
+        let value = value.to_stored()?;
         let entry = expiry.into().entry(value.as_ref(), || engine.clock().now());
         key.with_encoded(|key| {
             engine.health().check_open()?;
@@ -80,7 +82,7 @@ impl<K: KeyType> BulkLoad<K> {
     }
 }
 
-impl<K> fmt::Debug for BulkLoad<K> {
+impl<K, V> fmt::Debug for BulkLoad<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("BulkLoad").field(&self.keyspace).finish()
     }

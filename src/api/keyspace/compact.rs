@@ -6,8 +6,9 @@ use super::Keyspace;
 use crate::error::Result;
 use crate::key::order::KeyRange;
 use crate::key::{AsPrefix, KeyBounds, KeyType};
+use crate::value::ValueType;
 
-impl<K: KeyType> Keyspace<K> {
+impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     /// As [`Db::compact`](crate::Db::compact), for this keyspace alone.
     pub fn compact(&self) -> Result<()> {
         self.compact_range(..)

@@ -40,6 +40,7 @@ pub struct KeyspaceOptions {
     retention: Option<Option<Duration>>,
     compression: Option<Compression>,
     merge_operator: Option<String>,
+    compaction_filter: Option<Option<String>>,
 }
 
 impl KeyspaceOptions {
@@ -68,6 +69,13 @@ impl KeyspaceOptions {
     /// [`Options::merge_operator`](crate::Options::merge_operator). Once set, it cannot be changed.
     pub fn merge_operator(self, name: &str) -> Self {
         Self { merge_operator: Some(name.to_owned()), ..self }
+    }
+
+    /// The compaction filter: one that is registered with
+    /// [`Options::compaction_filter`](crate::Options::compaction_filter), or `None`. A process that
+    /// lacks it, such as the tool, filters nothing.
+    pub fn compaction_filter<'a>(self, name: impl Into<Option<&'a str>>) -> Self {
+        Self { compaction_filter: Some(name.into().map(str::to_owned)), ..self }
     }
 
     /// What a keyspace is to be, given what it is.
@@ -104,13 +112,16 @@ impl KeyspaceOptions {
         info.epoch = self.epoch.unwrap_or(info.epoch);
         info.compression = self.compression.unwrap_or(info.compression);
         info.merge_operator = info.merge_operator.or(self.merge_operator.clone());
+        info.compaction_filter = self.compaction_filter.clone().unwrap_or(info.compaction_filter);
         Ok(info)
     }
 }
 
 fn check_names(info: &KeyspaceInfo) -> Result<()> {
     let names = [("keyspace", &info.name), ("key type", &info.key_type)].into_iter();
-    let mut names = names.chain(info.merge_operator.iter().map(|name| ("merge operator", name)));
+    let names = names.chain(info.merge_operator.iter().map(|name| ("merge operator", name)));
+    let mut names =
+        names.chain(info.compaction_filter.iter().map(|name| ("compaction filter", name)));
     names.try_for_each(|(what, name)| match name.len() {
         1..=MAX_NAME_LEN => Ok(()),
         len => Err(Error::invalid(format!("a {what}'s name must have 1 to 255 bytes, not {len}"))),
@@ -157,6 +168,11 @@ pub(crate) fn define<K>(
         }
     };
     engine.health().check_open()?;
+    if let Some(Some(filter)) = &options.compaction_filter
+        && !engine.config().operators.filters.contains_key(filter)
+    {
+        return Err(Error::invalid(format!("the compaction filter {filter:?} is not registered")));
+    }
     let mut ops = Ops::default();
     plan(&engine.published().view().catalog, &mut ops)?;
     if !ops.is_empty() {

@@ -7,6 +7,7 @@ use crate::env::clock::{Timestamp, millis};
 use crate::error::Result;
 use crate::format::entry::{Entry, Kind};
 use crate::key::{AsKey, KeyType};
+use crate::value::{AsValue, ValueType};
 
 /// When an entry stops being returned, to the millisecond. A `Duration` or a `SystemTime` converts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +43,7 @@ impl From<SystemTime> for Expiry {
     }
 }
 
-impl<K: KeyType> Keyspace<K> {
+impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     /// Sets the value of `key` until `expiry`. From then on the key is absent to every read, and
     /// its space returns by itself.
     ///
@@ -64,9 +65,10 @@ impl<K: KeyType> Keyspace<K> {
     pub fn put_expiring(
         &self,
         key: impl AsKey<K>,
-        value: impl AsRef<[u8]>,
+        value: impl AsValue<V>,
         expiry: impl Into<Expiry>,
     ) -> Result<()> {
+        let value = value.to_stored()?;
         self.write(key, expiry.into().entry(value.as_ref(), || self.engine().clock().now()))
     }
 

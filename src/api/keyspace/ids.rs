@@ -10,8 +10,9 @@ use crate::error::Result;
 use crate::format::entry::Entry;
 use crate::format::ops::Ops;
 use crate::uid::{BusinessId, Epoch, Uid64};
+use crate::value::{AsValue, ValueType};
 
-impl Keyspace<Uid64> {
+impl<V: ValueType> Keyspace<Uid64, V> {
     /// Stores `value` under a new ID, and returns that.
     ///
     /// No ID is handed out twice in the life of a database, whatever happens to the process or the
@@ -32,20 +33,20 @@ impl Keyspace<Uid64> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[inline]
-    pub fn append(&self, value: impl AsRef<[u8]>) -> Result<Uid64> {
+    pub fn append(&self, value: impl AsValue<V>) -> Result<Uid64> {
         let mut minted = Uid64::MIN;
         Ops::with_scratch(|ops| {
-            ops.write(self.binding.id, &[0; 8], Entry::put(value.as_ref()))?;
+            ops.write(self.binding.id, &[0; 8], Entry::put(value.to_stored()?.as_ref()))?;
             self.commit_under_new_ids(ops, std::slice::from_mut(&mut minted))
         })?;
         Ok(minted)
     }
 
     /// Stores each of `values` under a new ID, in one commit, and returns the IDs.
-    pub fn append_many(&self, values: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Uid64>> {
+    pub fn append_many(&self, values: impl IntoIterator<Item: AsValue<V>>) -> Result<Vec<Uid64>> {
         let mut ops = Ops::default();
         for value in values {
-            ops.write(self.binding.id, &[0; 8], Entry::put(value.as_ref()))?;
+            ops.write(self.binding.id, &[0; 8], Entry::put(value.to_stored()?.as_ref()))?;
         }
         let mut ids = vec![Uid64::MIN; ops.footprint.count];
         if !ids.is_empty() {
@@ -68,7 +69,13 @@ impl Keyspace<Uid64> {
             })
         };
         let engine = self.engine();
-        engine.commit_appends(ops, engine.config().durability, count, fill, |_, _| Ok(()))
+        engine.finish(engine.write_appends(
+            ops,
+            engine.config().durability,
+            count,
+            fill,
+            |_, _| Ok(()),
+        )?)
     }
 
     #[inline]
@@ -97,7 +104,7 @@ impl Keyspace<Uid64> {
     }
 
     /// The entries whose IDs' times are in `times`.
-    pub fn between(&self, times: impl RangeBounds<SystemTime>) -> Iter<Uid64> {
+    pub fn between(&self, times: impl RangeBounds<SystemTime>) -> Iter<Uid64, V> {
         self.range(Uid64::range(self.epoch(), times))
     }
 }

@@ -1,10 +1,13 @@
 //! The handle on one keyspace, and its everyday calls.
 
+mod asynchronous;
 mod bulk;
 mod compact;
 mod define;
+mod estimate;
 mod expiry;
 mod ids;
+mod pop;
 mod queue;
 mod update;
 
@@ -12,11 +15,10 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 pub use bulk::BulkLoad;
 pub use define::KeyspaceOptions;
 pub(crate) use define::{define, find, remove};
+pub use estimate::Estimate;
 pub use expiry::Expiry;
 
 use crate::api::iter::{Cursor, Iter, Walk};
@@ -31,23 +33,24 @@ use crate::key::order::KeyRange;
 use crate::key::{AsKey, AsPrefix, KeyBounds, KeyType, Raw};
 use crate::read::Found;
 use crate::uid::BusinessId;
+use crate::value::{AsValue, ValueType};
 use crate::version::catalog::Space;
 
-/// A named, sorted map from keys of type `K` to bytes. Clones are cheap and share it.
+/// A named, sorted map from keys of type `K` to values. Clones are cheap and share it.
 ///
-/// With the default, [`Raw`], keys are anything `AsRef<[u8]>`. Each write is a commit of its own,
-/// with the database's [`Durability`](crate::Durability). Keys have up to 64 KiB and values up to 1 GiB.
-pub struct Keyspace<K = Raw> {
+/// With the default, [`Raw`], keys and values are anything `AsRef<[u8]>`. Each write is a commit of its
+/// own, with the database's [`Durability`](crate::Durability). Keys have up to 64 KiB and values up to 1 GiB.
+pub struct Keyspace<K = Raw, V = Raw> {
     pub(crate) binding: Arc<Binding>,
     /// For the IDs that this handle mints.
     business: BusinessId,
-    key: PhantomData<fn() -> K>,
+    types: PhantomData<fn() -> (K, V)>,
 }
 
-impl<K> Keyspace<K> {
+impl<K, V> Keyspace<K, V> {
     fn bind(running: Arc<Running>, space: Arc<Space>) -> Self {
         let binding = Arc::new(Binding { running, id: space.id, space });
-        Self { binding, business: BusinessId::default(), key: PhantomData }
+        Self { binding, business: BusinessId::default(), types: PhantomData }
     }
 
     #[inline]
@@ -60,12 +63,26 @@ impl<K> Keyspace<K> {
         &self.binding.space.info.name
     }
 
+    /// A handle on the same keyspace whose values are those of a [`Codec`](crate::Codec), such as
+    /// `Json<Order>`, or else [`Raw`] again. The codec is not stored.
+    ///
+    /// Calls that lend a value, `compare_and_swap` and merges still deal in its bytes.
+    #[must_use]
+    pub fn with_codec<C: ValueType>(&self) -> Keyspace<K, C> {
+        self.retyped()
+    }
+
+    fn retyped<W>(&self) -> Keyspace<K, W> {
+        Keyspace { binding: self.binding.clone(), business: self.business, types: PhantomData }
+    }
+
     /// Passes the latest live entry for `key` to `with`.
     #[inline]
     fn read<R>(&self, key: &[u8], with: impl FnOnce(Found<'_>) -> Result<R>) -> Result<Option<R>> {
         let engine = self.engine();
         let (seq, view) = engine.published().load();
         engine.health().check_open()?;
+        engine.store().meters.count_read();
         let found = view.stack(self.binding.id, seq)?.get_live(key, || engine.clock().now())?;
         found.map(with).transpose()
     }
@@ -84,7 +101,7 @@ impl<K> Keyspace<K> {
     }
 }
 
-impl<K: KeyType> Keyspace<K> {
+impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     #[inline]
     fn write(&self, key: impl AsKey<K>, entry: Entry<'_>) -> Result<()> {
         key.with_encoded(|key| self.commit(|ops, space| ops.write(space, key, entry)))
@@ -92,8 +109,8 @@ impl<K: KeyType> Keyspace<K> {
 
     /// Sets the value of `key`, with no expiry.
     #[inline]
-    pub fn put(&self, key: impl AsKey<K>, value: impl AsRef<[u8]>) -> Result<()> {
-        self.write(key, Entry::put(value.as_ref()))
+    pub fn put(&self, key: impl AsKey<K>, value: impl AsValue<V>) -> Result<()> {
+        self.write(key, Entry::put(value.to_stored()?.as_ref()))
     }
 
     /// Removes `key`. An absent key is no error.
@@ -129,8 +146,8 @@ impl<K: KeyType> Keyspace<K> {
 
     /// The value of `key`.
     #[inline]
-    pub fn get(&self, key: impl AsKey<K>) -> Result<Option<Bytes>> {
-        self.get_with(key, Bytes::copy_from_slice)
+    pub fn get(&self, key: impl AsKey<K>) -> Result<Option<V::Owned>> {
+        key.with_encoded(|key| self.read(key, |found| self.binding.value_of::<V>(key, &found)))
     }
 
     /// Lends the value of `key` to `with`, which spares [`Self::get`]'s allocation.
@@ -157,17 +174,20 @@ impl<K: KeyType> Keyspace<K> {
     /// assert_eq!(fruit.get_many(["plum", "pear"])?, [None, Some("green".into())]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn get_many(&self, keys: impl IntoIterator<Item: AsKey<K>>) -> Result<Vec<Option<Bytes>>> {
-        ReadState::latest(self.engine()).get_many(&self.binding, keys)
+    pub fn get_many(
+        &self,
+        keys: impl IntoIterator<Item: AsKey<K>>,
+    ) -> Result<Vec<Option<V::Owned>>> {
+        ReadState::latest(self.engine()).get_many::<K, V>(&self.binding, keys)
     }
 
     /// All entries, in key order and from one moment.
-    pub fn iter(&self) -> Iter<K> {
+    pub fn iter(&self) -> Iter<K, V> {
         self.range(..)
     }
 
     /// The entries whose keys are in `range`. A range whose start is past its end is empty.
-    pub fn range(&self, range: impl KeyBounds<K>) -> Iter<K> {
+    pub fn range(&self, range: impl KeyBounds<K>) -> Iter<K, V> {
         Iter::new(self.walk(KeyRange::bounded(range.encode())))
     }
 
@@ -186,7 +206,7 @@ impl<K: KeyType> Keyspace<K> {
     /// assert_eq!(newest, "newer");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn prefix(&self, prefix: impl AsPrefix<K>) -> Iter<K> {
+    pub fn prefix(&self, prefix: impl AsPrefix<K>) -> Iter<K, V> {
         Iter::new(self.walk(prefix.with_prefix(KeyRange::prefixed)))
     }
 
@@ -196,13 +216,13 @@ impl<K: KeyType> Keyspace<K> {
     }
 }
 
-impl<K> Clone for Keyspace<K> {
+impl<K, V> Clone for Keyspace<K, V> {
     fn clone(&self) -> Self {
-        Self { binding: self.binding.clone(), business: self.business, key: PhantomData }
+        self.retyped()
     }
 }
 
-impl<K> fmt::Debug for Keyspace<K> {
+impl<K, V> fmt::Debug for Keyspace<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Keyspace").field(&self.name()).finish()
     }

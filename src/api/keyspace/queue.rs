@@ -1,57 +1,35 @@
 //! The calls that make a keyspace a log or a queue.
 
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 use super::Keyspace;
 use crate::api::iter::{Iter, Walk};
+use crate::api::pending::Pending;
 use crate::api::read_state::ReadState;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::entry::Entry;
+use crate::format::number::Seq;
 use crate::key::order::{Direction, KeyRange, head, successor};
 use crate::key::{AsKey, KeyType};
 use crate::read::Scan;
 use crate::uid::Uid64;
+use crate::value::ValueType;
 
-impl<K: KeyType> Keyspace<K> {
+impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     /// The entry with the smallest key. Deleted entries before it do not slow this down.
-    pub fn first(&self) -> Result<Option<(K::Owned, Bytes)>> {
+    pub fn first(&self) -> Result<Option<(K::Owned, V::Owned)>> {
         self.iter().next().transpose()
     }
 
     /// The entry with the largest key.
-    pub fn last(&self) -> Result<Option<(K::Owned, Bytes)>> {
+    pub fn last(&self) -> Result<Option<(K::Owned, V::Owned)>> {
         self.iter().next_back().transpose()
     }
 
-    /// Removes and returns the entry with the smallest key. Any number of threads may call this at
-    /// once, and each entry goes to exactly one of them.
-    ///
-    /// ```
-    /// # use firndb::{Keyspace, Uid64};
-    /// # let dir = tempfile::tempdir()?;
-    /// # let db = firndb::Db::open(&dir)?;
-    /// let jobs: Keyspace<Uid64> = db.typed_keyspace("jobs")?;
-    /// let ids = jobs.append_many(["wash", "dry"])?;
-    /// assert_eq!(jobs.pop_first()?, Some((ids[0], "wash".into())));
-    /// assert_eq!(jobs.first()?, jobs.last()?);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn pop_first(&self) -> Result<Option<(K::Owned, Bytes)>> {
-        self.update(|stack, now, ops| {
-            let bounds = stack.retained(KeyRange::all(), now);
-            let mut scan = Scan::new(stack, &bounds, now);
-            scan.step(Direction::Forward)?;
-            scan.skipped.take().map_or(Ok(()), |skipped| skipped.record(stack, now))?;
-            let Some((key, value)) = scan.entry() else { return Ok(None) };
-            ops.write(stack.space.id, key, Entry::TOMBSTONE)?;
-            Ok(Some((K::from_encoded(key, Bytes::copy_from_slice)?, Bytes::copy_from_slice(value))))
-        })
-    }
-
     /// The first entry, waiting up to `timeout` for there to be one. It is not removed.
-    pub fn wait_first(&self, timeout: Duration) -> Result<Option<(K::Owned, Bytes)>> {
+    pub fn wait_first(&self, timeout: Duration) -> Result<Option<(K::Owned, V::Owned)>> {
         self.wait_past(None, timeout)
     }
 
@@ -81,39 +59,72 @@ impl<K: KeyType> Keyspace<K> {
         &self,
         key: impl AsKey<K>,
         timeout: Duration,
-    ) -> Result<Option<(K::Owned, Bytes)>> {
+    ) -> Result<Option<(K::Owned, V::Owned)>> {
         key.with_encoded(|key| self.wait_past(Some(key), timeout))
+    }
+
+    /// As [`Self::wait_first`], with no timeout. Dropping the future ends the wait.
+    pub fn wait_first_async(&self) -> Pending<(K::Owned, V::Owned)> {
+        self.wait_past_async(None)
+    }
+
+    /// As [`Self::wait_after`], with no timeout. Dropping the future ends the wait.
+    pub fn wait_after_async(&self, key: impl AsKey<K>) -> Pending<(K::Owned, V::Owned)> {
+        self.wait_past_async(Some(key.with_encoded(<[u8]>::to_vec)))
     }
 
     fn wait_past(
         &self,
         key: Option<&[u8]>,
         timeout: Duration,
-    ) -> Result<Option<(K::Owned, Bytes)>> {
-        let engine = self.engine();
+    ) -> Result<Option<(K::Owned, V::Owned)>> {
         let deadline = Instant::now().checked_add(timeout);
-        let range = KeyRange { start: key.map_or(Bytes::new(), successor), ..KeyRange::all() };
         loop {
-            let state = ReadState::latest(engine);
-            let seen = state.seq;
-            key.map_or(Ok(()), |key| self.check_not_behind(&state, key))?;
-            let first =
-                Iter::<K>::new(Walk::new(self.binding.clone(), &state, range.clone())).next();
-            // A wait must keep no file.
-            drop(state);
-            if first.is_some() {
-                return first.transpose();
-            }
-            if engine.config().read_only {
-                let why = "a read-only database gets no new entries to wait for: open it again";
-                return Err(Error::new(ErrorKind::ReadOnly, why));
-            }
-            engine.health().check_sound()?;
-            let is_over = || engine.health().check_writable().is_err();
-            if !engine.published().await_commit(seen, deadline, is_over) {
+            let seen = match self.look_past(key)? {
+                ControlFlow::Break(entry) => return Ok(Some(entry)),
+                ControlFlow::Continue(seen) => seen,
+            };
+            if !self.engine().published().await_commit(seen, deadline, || self.is_wait_over()) {
                 return Ok(None);
             }
         }
+    }
+
+    fn wait_past_async(&self, key: Option<Vec<u8>>) -> Pending<(K::Owned, V::Owned)> {
+        let this = self.clone();
+        Pending::new(async move {
+            loop {
+                let seen = match this.look_past(key.as_deref())? {
+                    ControlFlow::Break(entry) => return Ok(entry),
+                    ControlFlow::Continue(seen) => seen,
+                };
+                this.engine().published().next_commit(seen, || this.is_wait_over()).await;
+            }
+        })
+    }
+
+    /// The first entry after `key`, or else the commit after which there may be one.
+    #[expect(clippy::type_complexity, reason = "each layer is plain by itself")]
+    fn look_past(&self, key: Option<&[u8]>) -> Result<ControlFlow<(K::Owned, V::Owned), Seq>> {
+        let engine = self.engine();
+        let state = ReadState::latest(engine);
+        key.map_or(Ok(()), |key| self.check_not_behind(&state, key))?;
+        let range = KeyRange { start: key.map_or(Bytes::new(), successor), ..KeyRange::all() };
+        if let Some(first) =
+            Iter::<K, V>::new(Walk::new(self.binding.clone(), &state, range)).next()
+        {
+            return first.map(ControlFlow::Break);
+        }
+        if engine.config().read_only {
+            let why = "a read-only database gets no new entries to wait for: open it again";
+            return Err(Error::new(ErrorKind::ReadOnly, why));
+        }
+        engine.health().check_sound()?;
+        Ok(ControlFlow::Continue(state.seq))
+    }
+
+    fn is_wait_over(&self) -> bool {
+        self.engine().health().check_writable().is_err()
     }
 
     /// An error if the retention hides an entry after `key`, or has deleted one.

@@ -8,8 +8,9 @@ use crate::format::operator;
 use crate::format::ops::Ops;
 use crate::key::{AsKey, KeyType};
 use crate::read::{Found, Stack};
+use crate::value::ValueType;
 
-impl<K: KeyType> Keyspace<K> {
+impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     /// Commits what `decide` makes of the latest state, with no other commit in between.
     pub(super) fn update<T>(
         &self,

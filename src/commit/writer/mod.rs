@@ -71,6 +71,7 @@ pub(crate) struct Status {
     pub wants_spare_log: bool,
     /// Bytes of commits, since the open.
     pub logged: u64,
+    pub commits: u64,
     pub unsynced_mark_since: Option<Instant>,
 }
 
@@ -98,6 +99,7 @@ pub(super) struct Writer {
     /// Log bytes in all, and when back-pressure was last considered.
     logged: u64,
     paced_at: u64,
+    commits: u64,
 }
 
 struct Boundary {
@@ -124,6 +126,7 @@ impl Writer {
             top_runs: version.top_runs(),
             logged: 0,
             paced_at: 0,
+            commits: 0,
         }
     }
 
@@ -145,6 +148,7 @@ impl Writer {
             spare_log: self.logs.spare().map(|log| (log.file.number, log.len)),
             wants_spare_log: self.logs.wants_spare() && self.paced_at > 0,
             logged: self.logged,
+            commits: self.commits,
             unsynced_mark_since: self.logs.unsynced_mark_since(),
         }
     }
@@ -166,13 +170,22 @@ impl Writer {
             self.apply(context, ops.encoded(), |space, key| {
                 to_fold.insert((space, key.to_vec()));
             });
+            self.commits += 1;
+            context.published.note_written(self.last);
             if durability == Durability::Synced {
                 self.last_synced = self.last;
             }
             delay = self.back_pressure(context);
         }
         let awaited = if durability == Durability::Synced { self.last } else { self.last_synced };
-        Ok(Receipt { last: self.last, awaited, delay, to_fold })
+        Ok(Receipt {
+            last: self.last,
+            awaited,
+            delay,
+            to_fold,
+            paused_until: None,
+            stopwatch: None,
+        })
     }
 
     /// Checks `ops` against the keyspaces as they are now, and gives their operands the time.

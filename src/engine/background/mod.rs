@@ -1,25 +1,29 @@
-//! A database's three duties in the process's pool of threads, and the close that ends them.
+//! A database's duties in the process's pool of threads, and the close that ends them.
 //!
 //! They find their work from the engine's state, and only do early what a caller would otherwise
 //! have to do itself. A flush never waits behind a compaction, nor a timed sync behind either.
 
 mod compactions;
+mod courier;
 mod flushes;
 mod wal_syncer;
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use compactions::Compactions;
+pub(crate) use courier::Courier;
 use flushes::Flushes;
+use tempfile::TempDir;
 use wal_syncer::WalSyncer;
 
 use super::Engine;
 use crate::env::clock::millis;
 use crate::env::lock::Mutex;
 use crate::env::memory::{Charge, Item};
-use crate::env::pool::{Alarm, Alarms, Duty, Lane};
+use crate::env::pool::{Alarm, Alarms, Duty, Lane, Work, is_in_pool};
 use crate::error::{Context, Error, ErrorKind, Result};
 
 /// After this long without a commit, large logs are flushed and runs are merged.
@@ -40,26 +44,58 @@ trait Recurring: Send + 'static {
 /// An open database. Every public handle shares one, and the last to drop closes it.
 pub(crate) struct Running {
     pub engine: Arc<Engine>,
-    duties: Mutex<Vec<Duty>>,
-    /// Claims its part of a memory limit that it shares, until it closes.
-    claim: Mutex<Option<Charge>>,
+    pub courier: Arc<Courier>,
+    attachments: Mutex<Attachments>,
+}
+
+/// What ends with the database.
+#[derive(Default)]
+struct Attachments {
+    courier: Option<Duty>,
+    duties: Vec<Duty>,
+    /// Its part of a memory limit that it shares.
+    claim: Option<Charge>,
+    /// Outlasts a close, and goes with the last handle.
+    temporary: Option<TempDir>,
 }
 
 impl Running {
     pub fn start(engine: Engine) -> Result<Self> {
-        let claim =
-            (!engine.config.read_only).then(|| engine.store().memory.charge(Item::Writers, 1));
-        let running =
-            Self { engine: Arc::new(engine), duties: Mutex::default(), claim: Mutex::new(claim) };
+        let engine = Arc::new(engine);
+        let courier = Arc::new(Courier::new(engine.clone()));
+        let running = Self { engine, courier, attachments: Mutex::default() };
         let engine = &running.engine;
-        if engine.config.threads && !engine.config.read_only {
+        if engine.config.read_only {
+            return Ok(running);
+        }
+        running.attachments.lock().claim = Some(engine.store().memory.charge(Item::Writers, 1));
+        if engine.config.threads {
             let rest = Arc::new(Rest::default());
             let Alarms { log, flush, compaction } = &*engine.parts.alarms;
             running.add_duty(Lane::Flush, flush, &rest, Flushes::default())?;
             running.add_duty(Lane::Compaction, compaction, &rest, Compactions::default())?;
             running.add_duty(Lane::Log, log, &rest, WalSyncer::new(engine))?;
+            running.add_courier()?;
         }
         Ok(running)
+    }
+
+    /// It goes on after a failure, since each of its commits must get an answer.
+    fn add_courier(&self) -> Result<()> {
+        let courier = self.courier.clone();
+        let turn = move || {
+            courier.turn();
+            None
+        };
+        let duty = self.start_duty(Lane::Commit, &self.courier.alarm, Box::new(turn))?;
+        self.attachments.lock().courier = Some(duty);
+        self.courier.open();
+        Ok(())
+    }
+
+    fn start_duty(&self, lane: Lane, alarm: &Alarm, work: Work) -> Result<Duty> {
+        Duty::start(lane, alarm, work)
+            .context("start a thread for", &self.engine.store().folder.dir)
     }
 
     fn add_duty<W: Recurring>(
@@ -78,10 +114,15 @@ impl Running {
                 Some(W::RETRY_AFTER)
             })
         };
-        let duty = Duty::start(lane, alarm, Box::new(turn));
-        let duty = duty.context("start a thread for", &self.engine.store().folder.dir)?;
-        self.duties.lock().push(duty);
+        let duty = self.start_duty(lane, alarm, Box::new(turn))?;
+        alarm.ring();
+        self.attachments.lock().duties.push(duty);
         Ok(())
+    }
+
+    /// Has the database's folder deleted when this drops.
+    pub fn delete_at_the_end(&self, dir: TempDir) {
+        self.attachments.lock().temporary = Some(dir);
     }
 
     pub fn close(&self) -> Result<()> {
@@ -89,25 +130,50 @@ impl Running {
             return Err(Error::forked());
         }
         // Holding this makes a second caller wait until the database really is closed.
-        let mut duties = self.duties.lock();
-        if !self.engine.health().begin_closing() {
+        self.attachments.lock().close(&self.engine, &self.courier)
+    }
+}
+
+impl Attachments {
+    fn close(&mut self, engine: &Engine, courier: &Courier) -> Result<()> {
+        // Async commits that are under way come first.
+        courier.close(self.courier.take());
+        if !engine.health().begin_closing() {
             return Ok(());
         }
-        let closed = self.engine.shut_down();
-        duties.clear();
-        *self.claim.lock() = None;
+        let closed = engine.shut_down();
+        self.duties.clear();
+        self.claim = None;
         closed
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if self.engine.health().is_forked() {
+        let mut attachments = std::mem::take(self.attachments.get_mut());
+        let engine = self.engine.clone();
+        let courier = self.courier.clone();
+        if engine.health().is_forked() {
             // All of it is the parent's to clean up, and its threads do not exist here.
-            std::mem::forget((self.engine.clone(), std::mem::take(self.duties.get_mut())));
-        } else if let Err(error) = self.close() {
-            log::error!("closing the database failed: {error}");
+            return std::mem::forget((engine, courier, attachments));
         }
+        let mut close = move || {
+            if let Err(error) = attachments.close(&engine, &courier) {
+                log::error!("closing the database failed: {error}");
+            }
+        };
+        // The last handle may belong to a future that nobody awaits any more.
+        if is_in_pool() { outside_the_pool(close) } else { close() }
+    }
+}
+
+/// A close waits for the database's duties, so none of those can do it.
+fn outside_the_pool(close: impl FnMut() + Send + 'static) {
+    // Dropping it here would wait too, so without a thread the database stays open.
+    let close = ManuallyDrop::new(close);
+    let thread = std::thread::Builder::new().name("firndb-close".into());
+    if let Err(cause) = thread.spawn(move || ManuallyDrop::into_inner(close)()) {
+        log::error!("the database stays open, for want of a thread to close it: {cause}");
     }
 }
 

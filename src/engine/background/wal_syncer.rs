@@ -41,6 +41,7 @@ impl Recurring for WalSyncer {
         self.note_activity(engine, status.last, rest);
         // A step of the clock is timed from when it is first seen.
         engine.clock().now();
+        engine.lines().end_overdue_turns();
         if now - self.checked_presence >= TICK {
             self.checked_presence = now;
             engine.check_present()?;
@@ -60,7 +61,7 @@ impl Recurring for WalSyncer {
             engine.prepare_spare_log()?;
         }
         let is_done = rest.lasted(LONG_REST) && self.unsynced.is_empty() && !are_ids_in_use;
-        self.has_slept = is_done && commits.sleep(status.last);
+        self.has_slept = is_done && engine.lines().stop_watching() && commits.sleep(status.last);
         Ok((!self.has_slept).then_some(TICK))
     }
 }

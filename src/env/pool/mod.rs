@@ -6,6 +6,7 @@
 
 mod queue;
 
+use std::cell::Cell;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, MutexGuard, OnceLock, Weak};
@@ -19,6 +20,13 @@ use crate::env::process::PerProcess;
 
 const THREADS: usize = 12;
 
+thread_local!(static IS_IN_POOL: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is one of the pool's, and so must not wait for a duty to end.
+pub(crate) fn is_in_pool() -> bool {
+    IS_IN_POOL.get()
+}
+
 /// One turn of a duty. It returns the pause until the next, or `None` to wait for its [`Alarm`].
 pub(crate) type Work = Box<dyn FnMut() -> Option<Duration> + Send>;
 
@@ -26,11 +34,13 @@ pub(crate) type Work = Box<dyn FnMut() -> Option<Duration> + Send>;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
     Log,
+    /// Async commits.
+    Commit,
     Flush,
     Compaction,
 }
 
-/// A database's alarms, one for each lane.
+/// The alarms of a database's background work.
 #[derive(Default)]
 pub(crate) struct Alarms {
     pub log: Alarm,
@@ -60,12 +70,11 @@ pub(crate) struct Duty {
 }
 
 impl Duty {
-    /// Its first turn is due at once.
+    /// It has no turn until its alarm rings.
     pub fn start(lane: Lane, alarm: &Alarm, work: Work) -> io::Result<Self> {
         let pool = Pool::of_this_process()?;
         let id = pool.0.state.lock().queue.add(lane, work);
         alarm.0.get_or_init(|| (pool.0.clone(), id));
-        alarm.ring();
         Ok(Self { pool, id })
     }
 }
@@ -141,6 +150,7 @@ impl Crew {
     }
 
     fn serve(self: &Arc<Self>) {
+        IS_IN_POOL.set(true);
         while let Some((id, mut work)) = self.next_turn() {
             // A duty that panics has no more turns of its own accord, and takes no thread with it.
             let pause = catch_unwind(AssertUnwindSafe(&mut work)).unwrap_or(None);

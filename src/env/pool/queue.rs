@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::{Lane, THREADS, Work};
 
-/// Flushes and compactions each get this many threads at most, which leaves some for timed syncs.
-const SLOW_LANE_WIDTH: usize = 4;
+/// Each lane but that of the timed syncs gets this many threads at most, which leaves some for those.
+const SLOW_LANE_WIDTH: usize = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct DutyId(u64);
