@@ -47,6 +47,9 @@ pub fn all(c: &mut Criterion) {
             data,
             data.typed.get_many((0..100).map(|_| key())).unwrap()
         );
+        time!(c, "page of 20", size, data, by_iterator(data.typed.iter().after(key()), 20));
+        time!(c, "estimate", size, data, data.typed.estimate(key()..).unwrap());
+        time!(c, "stats", size, data, data.db.stats().unwrap());
         time!(c, "contains", size, data, data.typed.contains(key()).unwrap());
         time!(c, "first", size, data, data.typed.first().unwrap());
         time!(

@@ -30,6 +30,19 @@ pub fn all(c: &mut Criterion) {
             data,
             data.typed.put_expiring(key(), &event, hour).unwrap()
         );
+        time_alone!(c, "put_async", size, data, {
+            pollster::block_on(data.typed.put_async(key(), &event)).unwrap()
+        });
+        time_alone!(c, "transaction of 100 savepoints, half undone", size, data, {
+            let mut tx = data.db.transaction();
+            for n in 0..100 {
+                let _ = tx.savepoint(|tx| {
+                    tx.put(&data.typed, key(), &event);
+                    if n % 2 == 0 { Ok(()) } else { Err(()) }
+                });
+            }
+            tx.commit().unwrap();
+        });
         time_alone!(c, "put of 16 KiB", size, data, data.typed.put(key(), &large).unwrap());
         time_alone!(c, "delete", size, data, data.typed.delete(key()).unwrap());
         time_alone!(c, "set_expiry", size, data, data.typed.set_expiry(key(), hour).unwrap());

@@ -9,13 +9,14 @@ mod large;
 mod memory;
 mod support;
 mod tenants;
+mod transactions;
 
 use support::Outcome;
 
 type Case = (&'static str, fn(u64) -> Outcome, u64);
 
 /// Each with its usual size.
-const CASES: [Case; 10] = [
+const CASES: [Case; 12] = [
     ("puts", tenants::puts, 4000),
     ("many-puts", tenants::many_puts, 4000),
     ("create", tenants::create, 10_000),
@@ -24,6 +25,8 @@ const CASES: [Case; 10] = [
     ("range-deletes", memory::range_deletes, 200),
     ("prefixes", memory::prefixes, 4000),
     ("databases", memory::databases, 150),
+    ("hot-key", transactions::hot_key, 200),
+    ("long-scan", transactions::long_scan, 5_000_000),
     ("compact", large::compact, 1256),
     ("large", large::load, 30),
 ];

@@ -112,6 +112,10 @@ pub static ROWS: &[Row] = &[
         .unit(Unit::Cost).prefer(Random).aim(&[AtMost(500.0)]),
     row("transaction", "read-modify-write transactions a second, 2 threads", Measure::Fresh(Fresh::Transactions))
         .prefer(Random).aim(&[Lsm(2.0)]),
+    row("hot-key", "synced transactions on one key a second, 200 threads", Measure::Fresh(Fresh::HotKey))
+        .prefer(Random).aim(&[Lsm(2.0)]),
+    row("tasks", "synced puts a second, 1,000 tasks on 2 threads", Measure::Fresh(Fresh::Tasks))
+        .prefer(Random).aim(&[Lsm(5.0), Lmdb(5.0)]),
     row("merge", "counter merges a second, 2 threads", Measure::Fresh(Fresh::Merges))
         .prefer(Random).aim(&[Lsm(2.0)]),
     row("range-delete", "range deletes a second", Measure::Fresh(Fresh::RangeDeletes))

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
-use firndb::{COUNTER, Cursor, Db, Durability, ErrorKind, Keyspace, KeyspaceOptions};
+use firndb::{COUNTER, Cursor, Db, Durability, Keyspace, KeyspaceOptions};
 
 use super::{
-    Counters, Counting, Engine, Entry, MEMORY_BYTES, Mode, Reader, Start, TIME_TO_LIVE, count,
-    incremented, visit_all,
+    AsyncPut, Counters, Counting, Engine, Entry, MEMORY_BYTES, Mode, Reader, Start, TIME_TO_LIVE,
+    count, incremented, visit_all,
 };
 
 /// firndb, read through the calls that lend bytes, or else through those that return them.
@@ -33,6 +33,14 @@ impl<const LENDING: bool> Engine for Firn<LENDING> {
 
     fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
         Ok(self.keyspace.put(key, value)?)
+    }
+
+    fn async_put(&self) -> Option<impl AsyncPut> {
+        let keyspace = self.keyspace.clone();
+        Some(move |key: &[u8], value: &[u8]| {
+            let put = keyspace.put_async(key, value);
+            async { Ok(put.await?) }
+        })
     }
 
     fn put_batch<'a>(&self, entries: impl Iterator<Item = Entry<'a>>) -> Result<()> {
@@ -76,9 +84,12 @@ impl<const LENDING: bool> Engine for Firn<LENDING> {
     }
 
     fn counters(dir: &Path, method: Counting) -> Result<Box<dyn Counters>> {
-        let db = open_db(dir, Mode::Deferred)?;
+        let db =
+            open_db(dir, if method == Counting::HotKey { Mode::Synced } else { Mode::Deferred })?;
         Ok(match method {
-            Counting::Transactions => Box::new(Self { keyspace: db.keyspace("data")?, db }),
+            Counting::Transactions | Counting::HotKey => {
+                Box::new(Self { keyspace: db.keyspace("data")?, db })
+            }
             Counting::Merges => {
                 let options = KeyspaceOptions::new().merge_operator(COUNTER);
                 Box::new(Merges(db.keyspace_with("data", options)?))
@@ -132,15 +143,11 @@ impl<const LENDING: bool> Reader for FirnReader<'_, LENDING> {
 
 impl<const LENDING: bool> Counters for Firn<LENDING> {
     fn increment(&self, key: &[u8]) -> Result<()> {
-        loop {
-            let mut transaction = self.db.transaction();
+        self.db.try_transact(|transaction| {
             let next = incremented(transaction.get(&self.keyspace, key)?.as_deref())?;
             transaction.put(&self.keyspace, key, next);
-            match transaction.commit() {
-                Err(error) if error.kind() == ErrorKind::Conflict => {}
-                ended => return Ok(ended?),
-            }
-        }
+            Ok(())
+        })
     }
 
     fn read(&self, key: &[u8]) -> Result<u64> {

@@ -129,6 +129,8 @@ pub enum Start<'a> {
 pub enum Counting {
     /// By a transaction that reads and writes it, retried on conflict.
     Transactions,
+    /// By a synced transaction, in the way that the engine offers for a key that many want.
+    HotKey,
     /// By a merge operand.
     Merges,
 }
@@ -164,6 +166,11 @@ pub trait Engine: Sized + Sync {
 
     /// Stores a value.
     fn put(&self, key: &[u8], value: &[u8]) -> Result<()>;
+
+    /// The engine's own async put, if it has one.
+    fn async_put(&self) -> Option<impl AsyncPut> {
+        None::<fn(&[u8], &[u8]) -> std::future::Ready<Result<()>>>
+    }
 
     /// Stores several values atomically.
     fn put_batch<'a>(&self, entries: impl Iterator<Item = Entry<'a>>) -> Result<()>;
@@ -225,6 +232,22 @@ pub trait Reader {
     /// Visits keys from the first, until `visit` returns false or they run out.
     fn scan_keys(&mut self, mut visit: impl FnMut(&[u8]) -> bool) -> Result<()> {
         self.scan(Start::First, |key, _| visit(key))
+    }
+}
+
+/// Stores a value, for a task.
+pub trait AsyncPut: Clone + Send + Sync + 'static {
+    /// The future ends when the commit has.
+    fn put(&self, key: &[u8], value: &[u8]) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl<F, R> AsyncPut for F
+where
+    F: Fn(&[u8], &[u8]) -> R + Clone + Send + Sync + 'static,
+    R: Future<Output = Result<()>> + Send,
+{
+    fn put(&self, key: &[u8], value: &[u8]) -> impl Future<Output = Result<()>> + Send {
+        self(key, value)
     }
 }
 

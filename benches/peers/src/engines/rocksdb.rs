@@ -7,8 +7,8 @@ use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamilyDescriptor, DB, DBCompressionType, DBRawIterator,
     DEFAULT_COLUMN_FAMILY_NAME, DataBlockIndexType, ErrorKind, IngestExternalFileOptions,
-    MergeOperands, OptimisticTransactionDB, Options, ReadOptions, SstFileWriter, WriteBatch,
-    WriteOptions,
+    MergeOperands, OptimisticTransactionDB, Options, ReadOptions, SstFileWriter, TransactionDB,
+    TransactionDBOptions, TransactionOptions, WriteBatch, WriteOptions,
 };
 
 use super::{
@@ -114,6 +114,11 @@ impl<const COMPRESSED: bool> Engine for Rocks<COMPRESSED> {
         let mut options = options(COMPRESSED);
         Ok(match method {
             Counting::Transactions => Box::new(<OptimisticTransactionDB>::open(&options, dir)?),
+            Counting::HotKey => {
+                let mut locks = TransactionDBOptions::default();
+                locks.set_txn_lock_timeout(-1);
+                Box::new(<TransactionDB>::open(&options, &locks, dir)?)
+            }
             Counting::Merges => {
                 options.set_merge_operator_associative("sum", sum);
                 let (reads, writes) = Default::default();
@@ -180,6 +185,21 @@ impl Counters for OptimisticTransactionDB {
                 ended => return Ok(ended?),
             }
         }
+    }
+
+    fn read(&self, key: &[u8]) -> Result<u64> {
+        count(self.get_pinned(key)?.as_deref())
+    }
+}
+
+impl Counters for TransactionDB {
+    fn increment(&self, key: &[u8]) -> Result<()> {
+        let mut synced = WriteOptions::default();
+        synced.set_sync(true);
+        let transaction = self.transaction_opt(&synced, &TransactionOptions::default());
+        let next = incremented(transaction.get_pinned_for_update(key, true)?.as_deref())?;
+        transaction.put(key, next)?;
+        Ok(transaction.commit()?)
     }
 
     fn read(&self, key: &[u8]) -> Result<u64> {

@@ -17,22 +17,23 @@ const RANGE_KEYS: u64 = 10;
 const RAFT_BATCH: u64 = 16;
 const BATCHES_PER_PURGE: u64 = 64;
 
-/// Two threads add 1 to random counters. The counters must sum to the number of additions.
+/// Threads add 1 to random counters. The counters must sum to the number of additions.
 pub fn counters<E: Engine>(Bench { dir, data, window }: Bench, method: Counting) -> Result<f64> {
     let counters = E::counters(dir, method)?;
-    let keys = data.keys(0..COUNTERS as u64);
+    let (threads, key_count) = if method == Counting::HotKey { (200, 1) } else { (2, COUNTERS) };
+    let keys = data.keys(0..key_count as u64);
     let added = AtomicU64::new(0);
-    let rate = pace::rate(window, 2, |pace| {
+    let rate = pace::rate(window, threads, |pace| {
         let mut rng = Rng::with_seed(pace.thread as u64);
         let mut count = 0;
         while pace.proceed() {
-            counters.increment(keys.get(rng.usize(..COUNTERS)))?;
+            counters.increment(keys.get(rng.usize(..key_count)))?;
             count += 1;
         }
         added.fetch_add(count, Relaxed);
         Ok(())
     })?;
-    let sum = (0..COUNTERS).map(|n| counters.read(keys.get(n))).sum::<Result<u64>>()?;
+    let sum = (0..key_count).map(|n| counters.read(keys.get(n))).sum::<Result<u64>>()?;
     let added = added.into_inner();
     ensure!(sum == added, "the counters sum to {sum} after {added} additions");
     Ok(rate)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use super::load::entries;
-use super::{features, pace, read, sample_all, system};
+use super::{features, pace, read, sample_all, system, tasks};
 use crate::data::Dataset;
 use crate::engines::{Counting, Engine, Mode, Reader, Start};
 use crate::job::{Fresh, Job, Measure};
@@ -17,7 +17,7 @@ const QUEUE_LENGTH: u64 = 1_000;
 const TINY_RECORDS: usize = 20;
 /// Keys for rows that put for a window. An engine that gets through them starts over.
 const KEYS: usize = 1 << 21;
-const SYNCED_KEYS: usize = 1 << 18;
+pub const SYNCED_KEYS: usize = 1 << 18;
 
 /// What one sample works with.
 #[derive(Clone, Copy)]
@@ -44,6 +44,8 @@ pub fn run<E: Engine>(job: &Job, data: &Dataset) -> Result<()> {
                 puts(bench, 1, KEYS, |key, value| engine.put_expiring(key, value))
             }),
             Fresh::Transactions => features::counters::<E>(bench, Counting::Transactions),
+            Fresh::HotKey => features::counters::<E>(bench, Counting::HotKey),
+            Fresh::Tasks => bench.with::<E>(Mode::Synced, tasks::synced_puts),
             Fresh::Merges => features::counters::<E>(bench, Counting::Merges),
             Fresh::RangeDeletes => bench.with::<E>(Mode::Deferred, features::range_deletes),
             Fresh::GetsPastRangeDeletes => {
@@ -91,7 +93,7 @@ fn queue<E: Engine>(engine: &E, Bench { data, window, .. }: Bench) -> Result<f64
     })
 }
 
-fn puts(
+pub fn puts(
     Bench { data, window, .. }: Bench,
     threads: usize,
     key_count: usize,

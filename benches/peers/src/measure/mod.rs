@@ -8,6 +8,7 @@ mod pace;
 mod read;
 mod reopen;
 mod system;
+mod tasks;
 mod update;
 
 use anyhow::Result;
