@@ -177,12 +177,16 @@ impl Batch {
     /// As [`Self::commit_with`].
     pub fn commit_with_async(mut self, durability: Durability) -> Pending<()> {
         let running = self.running.clone();
-        let write = move |_: &Engine, wait| self.write_all(durability, wait);
+        let write = move |_: &Engine, wait: Wait<'_>| self.write_all(durability, wait);
         Pending::new(async move { running.courier.commit_by(write).await.map(NewIds::announce) })
     }
 
     #[inline]
-    fn write_all(&mut self, durability: Durability, wait: Wait) -> Result<Option<Written<NewIds>>> {
+    fn write_all(
+        &mut self,
+        durability: Durability,
+        wait: Wait<'_>,
+    ) -> Result<Option<Written<NewIds>>> {
         let written = self.write_unless(durability, wait, |_| Ok(None::<Infallible>))?;
         Ok(written.map(|(receipt, Ok(ids))| (receipt, ids)))
     }
@@ -193,7 +197,7 @@ impl Batch {
     pub(super) fn write_unless<O>(
         &mut self,
         durability: Durability,
-        wait: Wait,
+        wait: Wait<'_>,
         mut object: impl FnMut(Latest<'_>) -> Result<Option<O>>,
     ) -> Result<Option<Written<Result<NewIds, O>>>> {
         self.check()?;
@@ -209,11 +213,12 @@ impl Batch {
                 self.ops = ops;
             }
             written
-        } else if wait == Wait::Allowed {
+        } else if wait.is_allowed() {
             let fill = |minter: &mut Minter<'_>, ops: &mut Ops| self.fill(minter, ops, &mut ids);
             Some(engine.write_appends(
                 &mut Ops::default(),
                 durability,
+                wait,
                 self.appends.len(),
                 fill,
                 decide,

@@ -11,7 +11,7 @@ use crate::error::Result;
 /// It borrows nothing, needs no particular runtime and holds no thread while it waits. It does nothing
 /// until it is polled, and never waits for the disk, for room or for another commit within a poll.
 ///
-/// Dropping it leaves its commit whole or absent: once polled, the commit goes ahead.
+/// Dropping it leaves its commit whole or absent. If whole, it comes before all that are made after the drop.
 ///
 /// ```
 /// # pollster::block_on(async {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use crate::api::iter::{Cursor, Iter, Walk};
 use crate::api::keyspace::Keyspace;
@@ -60,6 +60,10 @@ impl Snapshot {
         // Read after the view, the time is no earlier than any by which its tables were purged.
         let now = running.engine.clock().now();
         Self { view, now, own: Default::default(), reads: None, running }
+    }
+
+    pub(super) fn taken(&self) -> Instant {
+        self.view.taken
     }
 
     #[inline]

@@ -10,7 +10,7 @@ mod writer;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use ids::{IdAllocator, Minter};
@@ -23,7 +23,7 @@ use crate::env::cpu::Padded;
 use crate::env::fs::Name;
 use crate::env::lock::Mutex;
 use crate::env::meters::Stopwatch;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::number::{FileNumber, KeyspaceId, Seq};
 use crate::format::ops::Ops;
 use crate::read::{Published, Skipped, Stack, View};
@@ -88,10 +88,20 @@ pub(crate) struct Receipt {
 }
 
 /// Whether a commit may wait: for the writer's lock, or for what has stalled it.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Wait {
+#[derive(Clone, Copy)]
+pub(crate) enum Wait<'a> {
     Allowed,
+    /// It is not made at all if this is set before it has the lock. So it cannot come after a commit
+    /// that is made once it has been set.
+    UnlessWithdrawn(&'a AtomicBool),
     Never,
+}
+
+impl Wait<'_> {
+    #[inline]
+    pub fn is_allowed(self) -> bool {
+        !matches!(self, Self::Never)
+    }
 }
 
 impl Receipt {
@@ -135,17 +145,20 @@ impl Pipeline {
         ops: &mut Ops,
         durability: Durability,
         privileges: Privileges,
-        wait: Wait,
+        wait: Wait<'_>,
         decide: impl FnOnce(Latest<'_>, &mut Ops) -> Result<T>,
     ) -> Result<Attempt<T>> {
         let context = &self.context;
         context.health.check_open()?;
         let writer = match wait {
-            Wait::Allowed => Some(self.writer.0.lock()),
+            Wait::Allowed | Wait::UnlessWithdrawn(_) => Some(self.writer.0.lock()),
             Wait::Never => self.writer.0.lock_soon(),
         };
         let Some(mut writer) = writer else { return Ok(Attempt::Busy) };
         context.health.check_writable()?;
+        if matches!(wait, Wait::UnlessWithdrawn(flag) if flag.load(Relaxed)) {
+            return Err(Error::invalid("the commit's future has been dropped"));
+        }
         if let Some(stall) = writer.standing_stall() {
             return Ok(Attempt::Stalled(stall));
         }

@@ -27,7 +27,7 @@ const MOST_SPILLS_PER_FLUSH: usize = 64;
 pub(crate) struct PinnedView {
     pub seq: Seq,
     view: ArcSwap<View>,
-    taken: Instant,
+    pub taken: Instant,
 }
 
 impl PinnedView {

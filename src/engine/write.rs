@@ -21,6 +21,12 @@ pub(crate) type Written<T> = (Receipt, T);
 /// A longer commit holds the writer's lock for so long that it counts as waiting.
 const LONGEST_WITHOUT_WAIT: usize = 64 << 10;
 
+/// The result of a write that was allowed to wait.
+#[inline]
+pub(super) fn waited<T>(written: Result<Option<Written<T>>>) -> Result<Written<T>> {
+    Ok(written?.expect("it was allowed to wait"))
+}
+
 impl Engine {
     #[inline]
     pub fn commit(&self, ops: &mut Ops, durability: Durability) -> Result<()> {
@@ -43,17 +49,9 @@ impl Engine {
     #[inline]
     pub fn commit_by<T>(
         &self,
-        write: impl FnOnce(&Self, Wait) -> Result<Option<Written<T>>>,
+        write: impl FnOnce(&Self, Wait<'_>) -> Result<Option<Written<T>>>,
     ) -> Result<T> {
-        self.finish(self.write_by(write)?)
-    }
-
-    #[inline]
-    pub fn write_by<T>(
-        &self,
-        write: impl FnOnce(&Self, Wait) -> Result<Option<Written<T>>>,
-    ) -> Result<Written<T>> {
-        Ok(write(self, Wait::Allowed)?.expect("it was allowed to wait"))
+        self.finish(waited(write(self, Wait::Allowed))?)
     }
 
     /// Commits what `decide` makes of a keyspace's latest state.
@@ -72,7 +70,7 @@ impl Engine {
         &self,
         space: KeyspaceId,
         durability: Durability,
-        wait: Wait,
+        wait: Wait<'_>,
         mut decide: impl FnMut(Stack<'_>, &mut Ops) -> Result<T>,
     ) -> Result<Option<Written<T>>> {
         Ops::with_scratch(|ops| {
@@ -84,12 +82,13 @@ impl Engine {
     }
 
     /// Like [`Self::write`], for operations that `fill` completes with about `count` new IDs.
-    /// It runs again if a `put` has occupied one of them.
+    /// It runs again if a `put` has occupied one of them. It must be allowed to wait.
     #[inline]
     pub fn write_appends<T>(
         &self,
         ops: &mut Ops,
         durability: Durability,
+        wait: Wait<'_>,
         count: usize,
         mut fill: impl FnMut(&mut Minter<'_>, &mut Ops) -> Result<()>,
         mut decide: impl FnMut(Latest<'_>, &mut Ops) -> Result<T>,
@@ -106,8 +105,7 @@ impl Engine {
                     unwritten = Some(std::mem::take(ops));
                     Ok(None)
                 };
-                let (receipt, decision) =
-                    self.write_by(|_, wait| self.write(ops, durability, wait, if_free))?;
+                let (receipt, decision) = waited(self.write(ops, durability, wait, if_free))?;
                 if let Some(decision) = decision {
                     return Ok((receipt, decision));
                 }
@@ -134,10 +132,10 @@ impl Engine {
         &self,
         ops: &mut Ops,
         durability: Durability,
-        wait: Wait,
+        wait: Wait<'_>,
         mut decide: impl FnMut(Latest<'_>, &mut Ops) -> Result<T>,
     ) -> Result<Option<Written<T>>> {
-        if wait == Wait::Never && ops.encoded().len() > LONGEST_WITHOUT_WAIT {
+        if !wait.is_allowed() && ops.encoded().len() > LONGEST_WITHOUT_WAIT {
             return Ok(None);
         }
         let stopwatch = match durability {
@@ -154,7 +152,7 @@ impl Engine {
                     return Ok(Some((receipt, decision)));
                 }
                 Ok(Attempt::Busy) => return Ok(None),
-                Ok(Attempt::Stalled(_)) if wait == Wait::Never => return Ok(None),
+                Ok(Attempt::Stalled(_)) if !wait.is_allowed() => return Ok(None),
                 Ok(Attempt::Stalled(stall)) => {
                     // Each attempt decides anew, and one that stores would wait for its own spending.
                     spending.take_if(|_| !ops.only_deletes());
@@ -171,7 +169,7 @@ impl Engine {
             if !error.is_disk_full() || has_reclaimed {
                 return Err(self.note_refusal(error));
             }
-            if wait == Wait::Never {
+            if !wait.is_allowed() {
                 return Ok(None);
             }
             has_reclaimed = true;

@@ -2,28 +2,24 @@
 
 use std::{any, io};
 
-use postcard::{DecodeError, DeserializerError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Db, ErrorKind, Keyspace};
+use crate::{Codec, Db, ErrorKind, Keyspace, Postcard};
 
 pub(super) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     postcard::to_vec(value).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))
 }
 
-/// The format does not describe itself, so bytes left over mean that another type was stored.
-pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
-    let why = match postcard::take_from_bytes(bytes) {
-        Ok((value, [])) => return Ok(value),
-        Ok(_) => "bytes are left over".to_owned(),
-        Err(DeserializerError::Decode(DecodeError::Pop(_))) => "the bytes end early".to_owned(),
-        Err(error) => error.to_string(),
-    };
-    Err(invalid(format!("cannot decode {}: {why}", any::type_name::<T>())))
+pub(super) fn decode<T: Serialize + DeserializeOwned + 'static>(bytes: &[u8]) -> io::Result<T> {
+    let name = any::type_name::<T>();
+    Postcard::decode(bytes).map_err(|why| invalid(format!("cannot decode {name}: {why}")))
 }
 
-pub(super) fn read<T: DeserializeOwned>(from: &Keyspace, key: &str) -> io::Result<Option<T>> {
+pub(super) fn read<T: Serialize + DeserializeOwned + 'static>(
+    from: &Keyspace,
+    key: &str,
+) -> io::Result<Option<T>> {
     from.get_with(key, decode)?.transpose()
 }
 

@@ -96,7 +96,7 @@ fn commits_go_on_under_back_pressure() -> Outcome {
 }
 
 #[test]
-fn a_dropped_commit_is_absent_before_its_first_poll_and_whole_after() -> Outcome {
+fn a_dropped_commit_is_whole_or_absent() -> Outcome {
     let (dir, db) = synced()?;
     let numbers = db.typed_keyspace::<u64>("numbers")?;
     for first in (0..200).step_by(2) {
@@ -109,7 +109,26 @@ fn a_dropped_commit_is_absent_before_its_first_poll_and_whole_after() -> Outcome
     }
     db.close()?;
     let numbers = Db::open(&dir)?.typed_keyspace::<u64>("numbers")?;
-    assert!(numbers.iter().keys().map(Result::unwrap).eq((0..200).filter(|number| number % 4 < 2)));
+    let stored = numbers.iter().keys().collect::<Result<Vec<_>, _>>()?;
+    assert!(
+        !stored.is_empty()
+            && stored.chunks(2).all(|pair| pair[0] % 4 == 0 && pair[1] == pair[0] + 1)
+    );
+    Ok(())
+}
+
+#[test]
+fn a_dropped_commit_never_lands_after_a_later_one() -> Outcome {
+    let db = Db::temporary()?;
+    let numbers = db.typed_keyspace::<u64>("numbers")?;
+    // One of this size is never written within a poll.
+    let large = vec![0; 65 << 10];
+    for number in 0..200 {
+        let _ = poll_once(&mut numbers.put_async(number, &large));
+        numbers.delete(number)?;
+    }
+    pollster::block_on(numbers.put_async(200, &large))?;
+    assert!(numbers.iter().keys().map(Result::unwrap).eq([200]));
     Ok(())
 }
 
@@ -139,12 +158,20 @@ fn a_dropped_pop_loses_no_entry() -> Outcome {
 #[test]
 fn a_dropped_future_that_holds_the_last_handle_closes_the_database() -> Outcome {
     let (dir, db) = synced()?;
-    let mut append = db.typed_keyspace::<Uid64>("events")?.append_async("last words");
-    drop(db);
-    let _ = poll_once(&mut append);
-    drop(append);
+    let events = db.typed_keyspace::<Uid64>("events")?;
+    let (release, released) = mpsc::channel::<()>();
+    let released = std::sync::Mutex::new(released);
+    let mut batch = db.batch();
+    batch.append_with(&events, move |_, _| {
+        _ = released.lock().unwrap().recv();
+        "withdrawn"
+    });
+    let mut commit = batch.commit_async();
+    assert!(poll_once(&mut commit).is_pending());
+    drop((db, events, commit));
+    drop(release);
     let db = eventually("the lock", || Db::open(&dir).ok());
-    assert_eq!(db.raw_view("events")?.first()?.unwrap().1, "last words");
+    assert_eq!(db.raw_view("events")?.first()?, None);
     Ok(())
 }
 

@@ -79,6 +79,15 @@ fn a_value_that_does_not_encode_fails_its_whole_commit() -> Outcome {
 }
 
 #[test]
+fn json_keeps_every_finite_float_and_refuses_the_others() -> Outcome {
+    let floats = Db::temporary()?.keyspace("floats")?.with_codec::<Json<f64>>();
+    floats.put("key", 960.819_461_941_005_3)?;
+    assert_eq!(floats.put("key", f64::NAN).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(floats.get("key")?, Some(960.819_461_941_005_3));
+    Ok(())
+}
+
+#[test]
 fn booleans_arrays_and_uuids_are_keys_in_their_own_order() -> Outcome {
     let db = Db::temporary()?;
     let space: Keyspace<(bool, [u8; 2], Uuid)> = db.typed_keyspace("keys")?;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::Keyspace;
 use crate::api::iter::Iter;
-use crate::commit::Minter;
+use crate::commit::{Minter, Wait};
 use crate::error::Result;
 use crate::format::entry::Entry;
 use crate::format::ops::Ops;
@@ -72,6 +72,7 @@ impl<V: ValueType> Keyspace<Uid64, V> {
         engine.finish(engine.write_appends(
             ops,
             engine.config().durability,
+            Wait::Allowed,
             count,
             fill,
             |_, _| Ok(()),

@@ -34,33 +34,36 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
 
     /// As [`Self::pop_first`]. If the future is dropped or the database closed after the entry was
     /// removed, a second commit puts it back, unless its key has a value again. A crash or a full disk
-    /// can keep that commit from happening.
+    /// can keep that commit from happening, and other pops or a `clear` may come before it.
     pub fn pop_first_async(&self) -> Pending<Option<(K::Owned, V::Owned)>>
     where
         K::Owned: Send,
         V::Owned: Send,
     {
         let queue = self.clone();
-        let running = self.binding.running.clone();
-        let write = move |engine: &Engine, wait| {
-            let mut restoration = Ops::default();
-            let written = queue.pop(engine, wait, |scan| {
-                restoration.clear();
-                let (key, value) = scan.entry().expect("there is one to pop");
-                restoration.write(
-                    queue.binding.id,
-                    key,
-                    Entry::plain(Kind::Put, scan.expiry(), value),
-                )
-            })?;
-            let space = queue.binding.id;
-            let hold =
-                || queue.binding.running.courier.hold(move |it| put_back(it, space, restoration));
-            Ok(written.map(|(receipt, entry)| (receipt, entry.map(|entry| (entry, hold())))))
-        };
         Pending::new(async move {
+            let running = queue.binding.running.clone();
+            let parcel = running.courier.parcel()?;
+            let id = parcel.id;
+            let write = move |engine: &Engine, wait: Wait<'_>| {
+                let space = queue.binding.id;
+                let mut restoration = Ops::default();
+                let written = queue.pop(engine, wait, |scan| {
+                    restoration.clear();
+                    let (key, value) = scan.entry().expect("there is one to pop");
+                    restoration.write(space, key, Entry::plain(Kind::Put, scan.expiry(), value))
+                })?;
+                if let Some((_, Some(_))) = written {
+                    queue
+                        .binding
+                        .running
+                        .courier
+                        .pack(id, move |it| put_back(it, space, restoration));
+                }
+                Ok(written)
+            };
             let popped = running.courier.commit_by(write).await?;
-            popped.map(|(entry, parcel)| parcel.collect().map(|()| entry)).transpose()
+            parcel.collect().map(|()| popped)
         })
     }
 
@@ -70,7 +73,7 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     fn pop(
         &self,
         engine: &Engine,
-        wait: Wait,
+        wait: Wait<'_>,
         mut inspect: impl FnMut(&Scan<'_>) -> Result<()>,
     ) -> Result<Option<Written<Option<(K::Owned, V::Owned)>>>> {
         engine.write_update(self.binding.id, engine.config().durability, wait, |stack, ops| {
@@ -90,7 +93,7 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
 
 /// Commits the one write in `restoration`, unless its key has been given another value meanwhile.
 fn put_back(courier: &Courier, space: KeyspaceId, mut restoration: Ops) {
-    let write = move |engine: &Engine, wait| {
+    let write = move |engine: &Engine, wait: Wait<'_>| {
         let unless_taken = |latest: Latest<'_>, ops: &mut Ops| {
             let key = ops::decode(ops.encoded()).next().map_or(&[][..], |op| op.key);
             let is_live =
@@ -104,5 +107,5 @@ fn put_back(courier: &Courier, space: KeyspaceId, mut restoration: Ops) {
             engine.write(&mut restoration, engine.config().durability, wait, unless_taken);
         written.inspect_err(|error| log::error!("a popped entry cannot be put back: {error}"))
     };
-    drop(courier.commit_by(write));
+    courier.commit_by(write).detach();
 }

@@ -80,7 +80,7 @@ impl Commit {
     }
 
     /// `None` if it would have to wait and may not.
-    pub fn write(&mut self, engine: &Engine, wait: Wait) -> Result<Option<Written<Outcome>>> {
+    pub fn write(&mut self, engine: &Engine, wait: Wait<'_>) -> Result<Option<Written<Outcome>>> {
         self.batch.check()?;
         engine.health().check_open()?;
         if self.batch.is_empty() {
@@ -90,7 +90,7 @@ impl Commit {
             return Ok(Some((Receipt::NONE, yielded)));
         }
         let is_short = self.reads.count <= SHORT_READS;
-        if !is_short && wait == Wait::Never {
+        if !is_short && !wait.is_allowed() {
             return Ok(None);
         }
         for round in 0.. {
@@ -122,7 +122,11 @@ impl Commit {
     }
 
     /// What an attempt has read ahead must be durable before its caller hears of it.
-    fn write_nothing(&mut self, engine: &Engine, wait: Wait) -> Result<Option<Written<Outcome>>> {
+    fn write_nothing(
+        &mut self,
+        engine: &Engine,
+        wait: Wait<'_>,
+    ) -> Result<Option<Written<Outcome>>> {
         let written = match self.role {
             Role::Attempt(Some(_)) => {
                 engine.write(&mut Ops::default(), Durability::Deferred, wait, |_, _| Ok(()))?

@@ -25,7 +25,7 @@ use crate::api::keyspace::{Expiry, Keyspace};
 use crate::api::pending::Pending;
 use crate::api::snapshot::Snapshot;
 use crate::commit::Durability;
-use crate::engine::Engine;
+use crate::engine::{Engine, Wait};
 use crate::error::Result;
 use crate::key::{AsKey, AsPrefix, KeyBounds};
 use crate::uid::Uid64;
@@ -196,7 +196,7 @@ impl Transaction {
     pub fn commit_with_async(self, durability: Durability) -> Pending<()> {
         let running = self.snapshot.running.clone();
         let mut commit = Commit::new(self, durability);
-        let write = move |engine: &Engine, wait| commit.write(engine, wait);
+        let write = move |engine: &Engine, wait: Wait<'_>| commit.write(engine, wait);
         Pending::new(async move { running.courier.commit_by(write).await?.into_result() })
     }
 }

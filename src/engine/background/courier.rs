@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 
+use crate::engine::write::waited;
 use crate::engine::{Engine, Wait, Written};
 use crate::env::lock::Mutex;
 use crate::env::pool::{Alarm, Duty};
@@ -29,16 +31,19 @@ pub(crate) struct Courier {
     uncollected: Mutex<Uncollected>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ParcelId(u64);
+
 #[derive(Default)]
 struct Uncollected {
-    undos: BTreeMap<u64, Undo>,
-    last_key: u64,
+    undos: BTreeMap<ParcelId, Option<Undo>>,
+    last: ParcelId,
 }
 
 /// Stands for a result that its task has yet to collect. Dropping it undoes the commit.
 pub(crate) struct Parcel {
     courier: Arc<Courier>,
-    key: u64,
+    pub id: ParcelId,
 }
 
 impl Parcel {
@@ -47,15 +52,15 @@ impl Parcel {
         self.take_undo().map(drop).ok_or_else(Error::closed)
     }
 
-    fn take_undo(&self) -> Option<Undo> {
+    fn take_undo(&self) -> Option<Option<Undo>> {
         let is_ours = !self.courier.engine.health().is_forked();
-        is_ours.then(|| self.courier.uncollected.lock().undos.remove(&self.key))?
+        is_ours.then(|| self.courier.uncollected.lock().undos.remove(&self.id))?
     }
 }
 
 impl Drop for Parcel {
     fn drop(&mut self) {
-        if let Some(undo) = self.take_undo() {
+        if let Some(undo) = self.take_undo().flatten() {
             undo(&self.courier);
         }
     }
@@ -81,16 +86,29 @@ impl Courier {
         drop(duty);
         self.run(errands.unwrap_or_default());
         let undos = std::mem::take(&mut self.uncollected.lock().undos);
-        undos.into_values().for_each(|undo| undo(self));
+        undos.into_values().flatten().for_each(|undo| undo(self));
     }
 
-    /// Notes a commit whose result must not be lost. Unless that is collected, `undo` is run.
-    pub fn hold(self: &Arc<Self>, undo: impl FnOnce(&Self) + Send + 'static) -> Parcel {
+    /// For a commit whose result must not be lost.
+    pub fn parcel(self: &Arc<Self>) -> Result<Parcel> {
+        self.engine.health().check_open()?;
         let mut uncollected = self.uncollected.lock();
-        uncollected.last_key += 1;
-        let key = uncollected.last_key;
-        uncollected.undos.insert(key, Box::new(undo));
-        Parcel { courier: self.clone(), key }
+        uncollected.last.0 += 1;
+        let id = uncollected.last;
+        uncollected.undos.insert(id, None);
+        Ok(Parcel { courier: self.clone(), id })
+    }
+
+    /// Says that a parcel's commit is written. Unless the parcel is collected, `undo` is run.
+    pub fn pack(&self, parcel: ParcelId, undo: impl FnOnce(&Self) + Send + 'static) {
+        let mut uncollected = self.uncollected.lock();
+        match uncollected.undos.get_mut(&parcel) {
+            Some(place) => *place = Some(Box::new(undo)),
+            None => {
+                drop(uncollected);
+                undo(self);
+            }
+        }
     }
 
     pub(super) fn turn(&self) {
@@ -98,10 +116,11 @@ impl Courier {
         self.run(errands.unwrap_or_default());
     }
 
-    /// The async twin of [`Engine::commit_by`]. The commit goes ahead even if the result is dropped.
+    /// The async twin of [`Engine::commit_by`]. Dropping the result withdraws a commit that is not
+    /// yet written.
     pub fn commit_by<T: Send + 'static>(
         &self,
-        mut write: impl FnMut(&Engine, Wait) -> Result<Option<Written<T>>> + Send + 'static,
+        mut write: impl FnMut(&Engine, Wait<'_>) -> Result<Option<Written<T>>> + Send + 'static,
     ) -> Reply<T> {
         // In a forked child, this comes before any lock.
         match self.engine.health().check_open().and_then(|()| write(&self.engine, Wait::Never)) {
@@ -109,23 +128,25 @@ impl Courier {
             Ok(Some(written)) if self.engine.can_finish_at_once(&written.0) => {
                 Reply::Ready(Some(self.engine.finish(written)))
             }
-            Ok(Some(written)) => self.send(move |_| Ok(written)),
-            Ok(None) => self.send(move |engine| engine.write_by(write)),
+            Ok(Some(written)) => self.send(move |_, _| Ok(written)),
+            Ok(None) => self.send(move |engine, wait| waited(write(engine, wait))),
         }
     }
 
     fn send<T: Send + 'static>(
         &self,
-        write: impl FnOnce(&Engine) -> Result<Written<T>> + Send + 'static,
+        write: impl FnOnce(&Engine, Wait<'_>) -> Result<Written<T>> + Send + 'static,
     ) -> Reply<T> {
-        let slot = Arc::new(Mutex::new(Slot { result: None, waker: None }));
+        let slot = Slot::new();
         let reply = Reply::Awaited(slot.clone(), Origin::here());
         let errand: Errand = Box::new(move |engine| {
             // A panic in a user's closure or codec belongs to the task that awaits the commit.
-            let written = catch_unwind(AssertUnwindSafe(|| write(engine)));
+            let written = catch_unwind(AssertUnwindSafe(|| {
+                write(engine, Wait::UnlessWithdrawn(&slot.is_withdrawn))
+            }));
             Box::new(move |engine| {
                 let result = written.map(|written| engine.finish(written?));
-                let waker = slot.lock().fill(result);
+                let waker = slot.answer.lock().fill(result);
                 // The result may hold a handle, and the task must be the one to drop that.
                 drop(slot);
                 waker.into_iter().for_each(Waker::wake);
@@ -158,15 +179,44 @@ impl Courier {
 /// The result of a commit that is under way.
 pub(crate) enum Reply<T> {
     Ready(Option<Result<T>>),
-    Awaited(Arc<Mutex<Slot<T>>>, Origin),
+    Awaited(Arc<Slot<T>>, Origin),
+}
+
+impl<T> Reply<T> {
+    /// Lets the commit go ahead with nobody to await it.
+    pub fn detach(mut self) {
+        if let Self::Awaited(slot, _) = &mut self {
+            *slot = Slot::new();
+        }
+    }
+}
+
+impl<T> Drop for Reply<T> {
+    fn drop(&mut self) {
+        if let Self::Awaited(slot, _) = self {
+            slot.is_withdrawn.store(true, Relaxed);
+        }
+    }
 }
 
 pub(crate) struct Slot<T> {
+    is_withdrawn: AtomicBool,
+    answer: Mutex<Answer<T>>,
+}
+
+impl<T> Slot<T> {
+    fn new() -> Arc<Self> {
+        let answer = Mutex::new(Answer { result: None, waker: None });
+        Arc::new(Self { is_withdrawn: AtomicBool::new(false), answer })
+    }
+}
+
+struct Answer<T> {
     result: Option<thread::Result<Result<T>>>,
     waker: Option<Waker>,
 }
 
-impl<T> Slot<T> {
+impl<T> Answer<T> {
     fn fill(&mut self, result: thread::Result<Result<T>>) -> Option<Waker> {
         self.result = Some(result);
         self.waker.take()
@@ -184,11 +234,14 @@ impl<T> Future for Reply<T> {
             Self::Ready(result) => result.take(),
             Self::Awaited(_, origin) if origin.is_forked() => Some(Err(Error::forked())),
             Self::Awaited(slot, _) => {
-                let mut slot = slot.lock();
-                if slot.result.is_none() {
-                    slot.waker = Some(context.waker().clone());
+                let mut answer = slot.answer.lock();
+                if answer.result.is_none() {
+                    answer.waker = Some(context.waker().clone());
                 }
-                slot.result.take().map(|result| result.unwrap_or_else(|panic| resume_unwind(panic)))
+                answer
+                    .result
+                    .take()
+                    .map(|result| result.unwrap_or_else(|panic| resume_unwind(panic)))
             }
         };
         result.map_or(Poll::Pending, Poll::Ready)
