@@ -177,7 +177,11 @@ impl Batch {
     /// As [`Self::commit_with`].
     pub fn commit_with_async(mut self, durability: Durability) -> Pending<()> {
         let running = self.running.clone();
-        let write = move |_: &Engine, wait: Wait<'_>| self.write_all(durability, wait);
+        // A synced commit goes to the courier in any case, and there it has no rival for the lock.
+        let write = move |_: &Engine, wait: Wait<'_>| match durability {
+            Durability::Synced if !wait.is_allowed() => Ok(None),
+            _ => self.write_all(durability, wait),
+        };
         Pending::new(async move { running.courier.commit_by(write).await.map(NewIds::announce) })
     }
 

@@ -35,8 +35,8 @@ impl Options {
     /// The default is 256 MiB.
     ///
     /// It holds from 16 MiB up; under 64 KiB is refused. Outside it are mapped files, what the
-    /// caller holds (values, batches, and the memtables that an iterator keeps alive), one oversized
-    /// commit, and a read-only open's replay.
+    /// caller holds (values, batches, and the memtables that an iterator or a `transact` keeps alive),
+    /// one oversized commit, and a read-only open's replay.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.config.memory_limit = bytes;
         self.config.shared_memory = None;

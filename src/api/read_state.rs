@@ -1,5 +1,6 @@
 //! One consistent state of the database, for one call or for the life of an iterator.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use arc_swap::Guard;
@@ -79,8 +80,25 @@ impl Reads {
     }
 }
 
+pub(crate) enum ViewRef<'a> {
+    Loaded(Guard<Arc<View>>),
+    Lent(&'a View),
+}
+
+impl Deref for ViewRef<'_> {
+    type Target = View;
+
+    #[inline]
+    fn deref(&self) -> &View {
+        match self {
+            Self::Loaded(view) => view,
+            Self::Lent(view) => view,
+        }
+    }
+}
+
 pub(crate) struct ReadState<'a> {
-    pub view: Guard<Arc<View>>,
+    pub view: ViewRef<'a>,
     pub seq: Seq,
     /// The time by which expiry is judged.
     pub now: Timestamp,
@@ -122,7 +140,7 @@ impl ReadState<'_> {
     fn of(engine: &Engine, (seq, view): (Seq, Guard<Arc<View>>)) -> Self {
         // Read after the view, the time is no earlier than any by which its tables were purged.
         let now = engine.clock().now();
-        Self { view, seq, now, own: Default::default(), reads: None }
+        Self { view: ViewRef::Loaded(view), seq, now, own: Default::default(), reads: None }
     }
 
     #[inline]

@@ -2,21 +2,24 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
+
+use arc_swap::Guard;
 
 use crate::api::iter::{Cursor, Iter, Walk};
 use crate::api::keyspace::Keyspace;
-use crate::api::read_state::{ReadState, Reads};
+use crate::api::read_state::{ReadState, Reads, ViewRef};
 use crate::api::transaction::Shown;
 use crate::engine::PinnedView;
 use crate::engine::background::Running;
 use crate::env::clock::Timestamp;
 use crate::env::lock::Mutex;
 use crate::error::{Error, Result};
+use crate::format::number::Seq;
 use crate::format::operator;
 use crate::key::order::KeyRange;
 use crate::key::{AsKey, AsPrefix, KeyBounds, KeyType};
-use crate::read::Found;
+use crate::read::{Found, View};
 use crate::uid::Uid64;
 use crate::value::ValueType;
 
@@ -37,7 +40,8 @@ use crate::value::ValueType;
 /// ```
 #[derive(Clone)]
 pub struct Snapshot {
-    view: Arc<PinnedView>,
+    view: Hold,
+    seq: Seq,
     /// The time by which expiry is judged.
     pub(super) now: Timestamp,
     /// A transaction's own writes so far.
@@ -46,31 +50,45 @@ pub struct Snapshot {
     pub(super) running: Arc<Running>,
 }
 
+#[derive(Clone)]
+enum Hold {
+    /// For the length of one call, which is too short for a spill to pay.
+    Brief(Arc<View>),
+    Pinned(Arc<PinnedView>),
+}
+
 impl Snapshot {
     pub(crate) fn new(running: Arc<Running>) -> Self {
-        Self::of(running.engine.pin(running.engine.published().load()), running)
+        let pinned = running.engine.pin();
+        Self::of(pinned.seq, Hold::Pinned(pinned), running)
     }
 
-    /// With the commits that still wait for their sync.
+    /// For one attempt of `transact`.
+    pub(super) fn brief(running: Arc<Running>) -> Self {
+        let (seq, view) = running.engine.published().load();
+        Self::of(seq, Hold::Brief(Guard::into_inner(view)), running)
+    }
+
+    /// The same, with the commits that still wait for their sync.
     pub(super) fn ahead(running: Arc<Running>) -> Self {
-        Self::of(running.engine.pin(running.engine.published().load_ahead()), running)
+        let (seq, view) = running.engine.published().load_ahead();
+        Self::of(seq, Hold::Brief(Guard::into_inner(view)), running)
     }
 
-    fn of(view: Arc<PinnedView>, running: Arc<Running>) -> Self {
+    fn of(seq: Seq, view: Hold, running: Arc<Running>) -> Self {
         // Read after the view, the time is no earlier than any by which its tables were purged.
         let now = running.engine.clock().now();
-        Self { view, now, own: Default::default(), reads: None, running }
-    }
-
-    pub(super) fn taken(&self) -> Instant {
-        self.view.taken
+        Self { view, seq, now, own: Default::default(), reads: None, running }
     }
 
     #[inline]
     pub(super) fn state(&self) -> ReadState<'_> {
         ReadState {
-            view: self.view.load(),
-            seq: self.view.seq,
+            view: match &self.view {
+                Hold::Brief(view) => ViewRef::Lent(view),
+                Hold::Pinned(pinned) => ViewRef::Loaded(pinned.load()),
+            },
+            seq: self.seq,
             now: self.now,
             own: (&self.own.0, self.own.1),
             reads: self.reads.as_ref(),
@@ -202,6 +220,6 @@ impl Snapshot {
 
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot").field("seq", &self.view.seq.0).finish_non_exhaustive()
+        f.debug_struct("Snapshot").field("seq", &self.seq.0).finish_non_exhaustive()
     }
 }

@@ -20,7 +20,6 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::Guard;
 pub use compactor::CompactionProgress;
 use compactor::{Compactor, Observer, Scope};
 pub(crate) use config::Config;
@@ -40,7 +39,7 @@ use crate::env::lock::Mutex;
 use crate::env::pool::Alarms;
 use crate::env::timekeeper::Timekeeper;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::number::{FileNumber, KeyspaceId, Seq};
+use crate::format::number::{FileNumber, KeyspaceId};
 use crate::read::{Published, View};
 use crate::table::{Draft, Store};
 use crate::uid::Uid64;
@@ -169,9 +168,9 @@ impl Engine {
         self.parts.versions.manifest().identity
     }
 
-    /// Holds a state that has just been loaded, for as long as a snapshot wants it.
-    pub fn pin(&self, (seq, view): (Seq, Guard<Arc<View>>)) -> Arc<PinnedView> {
-        self.parts.snapshots.pin(&self.parts, seq, Guard::into_inner(view))
+    /// The latest view, to be held for long.
+    pub fn pin(&self) -> Arc<PinnedView> {
+        self.parts.snapshots.pin(&self.parts)
     }
 
     /// How many snapshots and transactions there are, and the age of the oldest.

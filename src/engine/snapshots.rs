@@ -11,6 +11,7 @@ use arc_swap::{ArcSwap, Guard};
 use super::Parts;
 use crate::compaction::write_memtables;
 use crate::env::clock::Timestamp;
+use crate::env::cpu::Striped;
 use crate::env::lock::Mutex;
 use crate::env::memory::Item;
 use crate::error::Result;
@@ -27,7 +28,7 @@ const MOST_SPILLS_PER_FLUSH: usize = 64;
 pub(crate) struct PinnedView {
     pub seq: Seq,
     view: ArcSwap<View>,
-    pub taken: Instant,
+    taken: Instant,
 }
 
 impl PinnedView {
@@ -40,7 +41,7 @@ impl PinnedView {
 #[derive(Default)]
 pub(super) struct Snapshots {
     /// Some may have been dropped.
-    pinned: Mutex<Vec<Weak<PinnedView>>>,
+    pinned: Striped<Mutex<Vec<Weak<PinnedView>>>>,
 }
 
 /// Snapshots of one moment. It does not keep them alive, so those that end meanwhile cost nothing.
@@ -53,11 +54,13 @@ struct Moment {
 }
 
 impl Snapshots {
-    pub fn pin(&self, parts: &Parts, seq: Seq, view: Arc<View>) -> Arc<PinnedView> {
-        let pin = Arc::new(PinnedView { seq, view: ArcSwap::new(view), taken: Instant::now() });
+    pub fn pin(&self, parts: &Parts) -> Arc<PinnedView> {
+        let (seq, view) = parts.published.load();
+        let view = ArcSwap::new(Guard::into_inner(view));
+        let pin = Arc::new(PinnedView { seq, view, taken: Instant::now() });
         // In a forked child the lock may be held for good.
         if parts.health.is_open() {
-            let mut pinned = self.pinned.lock();
+            let mut pinned = self.pinned.own().lock();
             if pinned.len() == pinned.capacity() {
                 pinned.retain(|other| other.strong_count() > 0);
                 let live = pinned.len();
@@ -70,7 +73,7 @@ impl Snapshots {
 
     /// How many there are, and the age of the oldest.
     pub fn census(&self) -> (usize, Option<Duration>) {
-        let pinned = self.pinned.lock().clone();
+        let pinned = self.all();
         let taken = Vec::from_iter(pinned.iter().filter_map(|pin| Some(pin.upgrade()?.taken)));
         (taken.len(), taken.iter().min().map(Instant::elapsed))
     }
@@ -101,9 +104,13 @@ impl Snapshots {
         Ok(())
     }
 
+    fn all(&self) -> Vec<Weak<PinnedView>> {
+        self.pinned.iter().flat_map(|stripe| stripe.lock().clone()).collect()
+    }
+
     /// Oldest first: those that still have memtables, with nothing in them after `flushed`.
     fn moments_through(&self, flushed: Seq) -> Vec<Moment> {
-        let pinned = self.pinned.lock().clone();
+        let pinned = self.all();
         let mut moments = Vec::new();
         for pin in pinned.iter().filter_map(Weak::upgrade).filter(|pin| pin.seq <= flushed) {
             let view = pin.load();

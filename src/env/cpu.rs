@@ -1,6 +1,8 @@
 //! Hints to the processor. None changes what a program computes.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 pub(crate) const CACHE_LINE: usize = 64;
 
 /// Keeps a much-written value off its neighbours' cache lines.
@@ -33,4 +35,22 @@ pub(crate) fn prefetch_all(bytes: &[u8]) {
         at += 2 * CACHE_LINE;
     }
     prefetch(start.wrapping_add(last));
+}
+
+/// One `T` for each of a few groups of threads, so that threads seldom share a cache line.
+#[derive(Default)]
+pub(crate) struct Striped<T>(Box<[Padded<T>; 16]>);
+
+impl<T> Striped<T> {
+    /// This thread's.
+    #[inline]
+    pub fn own(&self) -> &T {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
+        &self.0[THREAD.with(|&thread| thread) % self.0.len()].0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|stripe| &stripe.0)
+    }
 }

@@ -1,16 +1,14 @@
 //! Counts and times a database's work, at next to no cost to that work.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 
-use super::cpu::Padded;
+use super::cpu::Striped;
 use super::lock::Mutex;
 
-/// Threads count their reads apart, so that they share no cache line.
-const STRIPES: usize = 16;
 /// Reading the clock twice would cost a deferred commit a tenth, so one in this many is timed. It is a
 /// prime, so that no cycle in a workload keeps in step with it.
 const SAMPLING: u64 = 127;
@@ -89,7 +87,7 @@ pub(crate) struct Meters {
     pub syncs: Timings,
     pub stalls: Timings,
     conflicts: AtomicU64,
-    stripes: [Padded<Stripe>; STRIPES],
+    stripes: Striped<Stripe>,
 }
 
 #[derive(Default)]
@@ -101,12 +99,12 @@ struct Stripe {
 impl Meters {
     #[inline]
     pub fn count_read(&self) {
-        self.stripe().reads.fetch_add(1, Relaxed);
+        self.stripes.own().reads.fetch_add(1, Relaxed);
     }
 
     #[inline]
     pub fn count_filter_hit(&self) {
-        self.stripe().filter_hits.fetch_add(1, Relaxed);
+        self.stripes.own().filter_hits.fetch_add(1, Relaxed);
     }
 
     pub fn count_conflict(&self) {
@@ -114,21 +112,14 @@ impl Meters {
     }
 
     pub fn reads(&self) -> u64 {
-        self.stripes.iter().map(|stripe| stripe.0.reads.load(Relaxed)).sum()
+        self.stripes.iter().map(|stripe| stripe.reads.load(Relaxed)).sum()
     }
 
     pub fn filter_hits(&self) -> u64 {
-        self.stripes.iter().map(|stripe| stripe.0.filter_hits.load(Relaxed)).sum()
+        self.stripes.iter().map(|stripe| stripe.filter_hits.load(Relaxed)).sum()
     }
 
     pub fn conflicts(&self) -> u64 {
         self.conflicts.load(Relaxed)
-    }
-
-    #[inline]
-    fn stripe(&self) -> &Stripe {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
-        &self.stripes[STRIPE.with(|&stripe| stripe) % STRIPES].0
     }
 }

@@ -45,7 +45,7 @@ pub struct Stats {
     pub stall_latency: Latency,
     /// The bytes that compaction has yet to move down, for the levels to be in shape.
     pub compaction_debt: u64,
-    /// How many snapshots and transactions are alive. Clones count as one.
+    /// How many snapshots and transactions are alive. Clones count as one, and those of `transact` not at all.
     pub snapshots: usize,
     /// The age of the oldest of them.
     pub oldest_snapshot: Option<Duration>,

@@ -8,7 +8,7 @@
 //! joins the line of the whole database, to whose turn all others yield.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Transaction;
 use super::commit::{Commit, Outcome};
@@ -42,13 +42,13 @@ pub(crate) async fn retry<T, E: From<Error>>(
     let mut patience = Duration::ZERO;
     for attempt in 1.. {
         let snapshot = match &place {
-            None => Snapshot::new(running.clone()),
+            None => Snapshot::brief(running.clone()),
             Some(place) => {
                 place.turn().await;
                 Snapshot::ahead(running.clone())
             }
         };
-        let began = snapshot.taken();
+        let began = Instant::now();
         let mut transaction = Transaction::on(snapshot);
         let result = match work(&mut transaction) {
             Err(error) if place.is_none() => return Err(error),
