@@ -112,6 +112,7 @@ impl Engine {
             operators: config.operators.clone(),
             durability: config.durability,
             is_paced: config.threads,
+            has_own_clock: config.has_own_clock,
         };
         let commits = Pipeline::new(context, &version, catalog);
         let versions =

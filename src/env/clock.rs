@@ -69,6 +69,23 @@ impl Uptime {
     }
 }
 
+/// Changes every 1 to 10 ms, and is far cheaper to read than the time.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct SchedulerTick(Duration);
+
+impl SchedulerTick {
+    /// `None` where the system has no such clock.
+    #[inline]
+    pub fn now() -> Option<Self> {
+        #[cfg(target_os = "linux")]
+        let tick =
+            rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse).try_into().ok();
+        #[cfg(not(target_os = "linux"))]
+        let tick = None;
+        tick.map(Self)
+    }
+}
+
 fn new_origin() -> u64 {
     RandomState::new().hash_one(())
 }

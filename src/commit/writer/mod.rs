@@ -3,12 +3,14 @@
 //! The view's first memtable and its catalog are this writer's, and change only under its lock.
 
 mod room;
+mod stamps;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use room::{Privileges, Relief, WriteStall};
+use stamps::Stamps;
 
 use super::{Durability, Receipt};
 use crate::env::clock::Timestamp;
@@ -42,6 +44,7 @@ pub(crate) struct Context {
     pub durability: Durability,
     /// Whether there is background work for commits to slow down for.
     pub is_paced: bool,
+    pub has_own_clock: bool,
 }
 
 /// The database after one commit, and how far it may be purged.
@@ -85,6 +88,7 @@ pub(super) struct Writer {
     /// Where the sealed memtables end, if a flush is owed.
     boundary: Option<Boundary>,
     logs: Logs,
+    stamps: Stamps,
     /// The next commit must wake the WAL syncer.
     asleep: bool,
     /// A bulk load is taking its place in the order.
@@ -118,6 +122,7 @@ impl Writer {
             catalog,
             boundary: None,
             logs: Logs::default(),
+            stamps: Stamps::new(context.has_own_clock),
             asleep: false,
             paused: false,
             recovering: false,
@@ -223,7 +228,8 @@ impl Writer {
         durability: Durability,
         durable: Seq,
     ) -> Result<()> {
-        let stamp = Stamp { first: self.last.plus(1), durable, time: context.clock.now() };
+        let stamp =
+            Stamp { first: self.last.plus(1), durable, time: self.stamps.next(&context.clock) };
         let log = self.logs.current().expect("room was made");
         let appended =
             log.append(&context.store.folder, ops, stamp, durability == Durability::Synced);
