@@ -24,8 +24,13 @@ fn a_database_may_have_more_files_than_the_soft_limit_on_descriptors() {
     let tool = Tool::new();
     let keyspaces = SOFT_LIMIT + 20;
     let db = Db::options().durability(Durability::Deferred).open(tool.path("db")).unwrap();
+    // Small tables share a pack, but a value that is too long for a dense one gets a blob file.
+    let dense = firndb::KeyspaceOptions::new().compression(firndb::Compression::Dense);
     for number in 0..keyspaces {
-        db.keyspace(&format!("k{number}")).unwrap().put("pear", "green").unwrap();
+        let space: firndb::Keyspace =
+            db.keyspace_with(&format!("k{number}"), dense.clone()).unwrap();
+        space.put("pear", "green").unwrap();
+        space.put("long", "a".repeat(33 << 10)).unwrap();
     }
     db.flush().unwrap();
     db.close().unwrap();
