@@ -150,12 +150,10 @@ fn a_commit_into_a_new_memtable_is_seen_whole_or_not_at_all() {
 fn a_reader_is_never_behind_the_tables_that_it_sees() {
     explore(|| {
         let flush = |published: &Published| {
-            let version = Arc::new(Version {
-                generation: Generation(1),
-                flushed: Seq(1),
-                ..Version::default()
-            });
-            published.install(version);
+            let mut version = Version::default();
+            version.generation = Generation(1);
+            version.flushed = Seq(1);
+            published.install(Arc::new(version));
         };
         share(flush, |published| {
             let [(first, before), (second, after)] = [published.load(), published.load()];
