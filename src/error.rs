@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A file is damaged or missing. The message names it, and the offset.
+    /// A file is damaged or missing. The message names it, and the offset of any damage.
     Corruption,
     /// The database is already open for writing, in this process or another.
     Locked,
@@ -95,6 +95,15 @@ impl Error {
     #[cold]
     pub(crate) fn corrupt(path: &Path, offset: u64, what: impl Display) -> Self {
         let message = format!("{} is damaged at offset {offset}: {what}", path.display());
+        Self::corrupt_at(path, offset, message)
+    }
+
+    #[cold]
+    pub(crate) fn missing(path: &Path) -> Self {
+        Self::corrupt_at(path, 0, format!("the database's file {} is missing", path.display()))
+    }
+
+    fn corrupt_at(path: &Path, offset: u64, message: String) -> Self {
         let place = Some((path.to_owned(), offset));
         Self(Arc::new(Details { kind: ErrorKind::Corruption, message, place, io: None }))
     }

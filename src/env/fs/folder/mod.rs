@@ -159,7 +159,7 @@ impl Folder {
     }
 
     pub fn missing(&self, name: Name) -> Error {
-        self.corrupt(name, 0, "the file is missing")
+        Error::missing(&self.path(name))
     }
 
     /// Has `tell` called when a file is first found to be damaged.
