@@ -6,7 +6,8 @@ use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use firndb::shorturl::{Code, Coder, Scheme, Shortener};
-use firndb::{Db, Durability, ErrorKind, ManualClock};
+use firndb::{Db, Durability, ErrorKind, Expiry, ManualClock};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -139,6 +140,77 @@ fn an_alias_is_an_extra_code_with_a_life_of_its_own() {
 }
 
 #[test]
+fn only_an_alias_can_be_pointed_elsewhere() {
+    let f = Fixture::new(Scheme::Base32);
+    let alias = code("spring");
+    assert!(!f.links.retarget(alias, SECOND).unwrap());
+    f.links.alias_expiring(alias, FIRST, MINUTE).unwrap();
+    assert!(f.links.retarget(alias, SECOND).unwrap());
+    assert_eq!(f.resolve("spring").unwrap(), SECOND);
+    assert_eq!(f.links.expiry(alias).unwrap(), Some(start() + MINUTE));
+    assert!(!f.links.alias(alias, FIRST).unwrap());
+
+    f.clock.advance(MINUTE);
+    assert!(f.links.retarget(alias, FIRST).unwrap());
+    assert_eq!((f.resolve("spring"), f.links.expiry(alias).unwrap()), (Some(FIRST.into()), None));
+
+    let shared = f.links.shorten(FIRST).unwrap();
+    assert!(f.links.alias(shared, FIRST).unwrap());
+    let f = f.reopen(Scheme::Base62);
+    assert_eq!(f.links.retarget(shared, SECOND).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(f.links.resolve(shared).unwrap().unwrap(), FIRST);
+}
+
+#[test]
+fn an_alias_is_never_given_out_as_a_urls_own_code() {
+    let f = Fixture::new(Scheme::Base32);
+    assert!(f.links.alias(code("xcbe3t"), FIRST).unwrap());
+    let shared = f.links.shorten(FIRST).unwrap();
+    f.links.retarget(code("xcbe3t"), SECOND).unwrap();
+    assert_eq!(f.links.resolve(shared).unwrap().unwrap(), FIRST);
+    assert_eq!(f.links.shorten(FIRST).unwrap(), shared);
+}
+
+#[test]
+fn an_owners_link_has_a_life_of_its_own() {
+    let f = Fixture::new(Scheme::Base62);
+    let shared = f.links.shorten(FIRST).unwrap();
+    let ours = f.links.shorten_for("acme", FIRST, MINUTE).unwrap();
+    let theirs = f.links.shorten_for("zenith", FIRST, Expiry::Never).unwrap();
+    assert!(f.links.remove(theirs).unwrap());
+    let f = f.reopen(Scheme::Base62);
+    let live = || [shared, ours, theirs].map(|code| f.links.resolve(code).unwrap().is_some());
+    assert_eq!(live(), [true, true, false]);
+    f.clock.advance(MINUTE);
+    assert_eq!(live(), [true, false, false]);
+    assert_eq!(f.links.shorten_for("zenith", FIRST, Expiry::Never).unwrap(), theirs);
+    assert_eq!(f.links.resolve(theirs).unwrap().unwrap(), FIRST);
+}
+
+#[test]
+fn links_as_the_first_release_stored_them_still_work() {
+    let f = Fixture::new(Scheme::Base32);
+    let links = f.db.typed_keyspace::<Code>("links").unwrap();
+    let claims = f.db.typed_keyspace::<Code>("links.claims").unwrap();
+    for text in ["xcbe3t", "spring", "my-link"] {
+        links.put(code(text), FIRST).unwrap();
+        claims.put(code(text), Sha256::digest(FIRST)).unwrap();
+    }
+    assert_eq!(f.links.shorten(FIRST).unwrap(), code("xcbe3t"));
+    assert_eq!(f.links.shorten(SECOND).unwrap(), code("yngqox"));
+    let refusal = |text| f.links.retarget(code(text), SECOND).unwrap_err().to_string();
+    assert!(refusal("xcbe3t").contains("is no alias"));
+
+    assert!(f.links.remove(code("spring")).unwrap() && f.links.remove(code("my-link")).unwrap());
+    assert!(refusal("spring").contains("first revive it"));
+    assert!(f.links.alias(code("spring"), FIRST).unwrap());
+    for alias in ["spring", "my-link"] {
+        assert!(f.links.retarget(code(alias), SECOND).unwrap());
+        assert_eq!(f.resolve(alias).unwrap(), SECOND);
+    }
+}
+
+#[test]
 fn links_outlive_a_change_of_scheme() {
     let f = Fixture::new(Scheme::Base32);
     f.links.shorten(FIRST).unwrap();
@@ -160,15 +232,16 @@ fn a_url_is_trimmed_but_otherwise_kept_as_given() {
 fn other_urls_are_refused_and_nothing_is_written() {
     let f = Fixture::new(Scheme::Base62);
     for (url, cause) in [
-        ("", "relative URL"),
-        ("example.com/a", "relative URL"),
-        ("//example.com/a", "relative URL"),
+        ("", "it is empty"),
+        ("example.com/a", "does not start with http://"),
+        ("example.com:8080/a", "does not start with http://"),
+        ("//example.com/a", "does not start with http://"),
         ("https://", "empty host"),
         ("https://example.com:99999/", "invalid port"),
         ("https:account", "not followed by ://"),
         ("https:/account", "not followed by ://"),
         ("ftp://example.com/", "neither http nor https"),
-        ("javascript:alert(1)", "neither http nor https"),
+        ("javascript:alert(1)", "does not start with http://"),
         ("https://example.com/\r\nSet-Cookie: a=b", r"'\r'"),
         ("ht\ttps://example.com/", r"'\t'"),
         ("\0https://example.com/", r"'\0'"),

@@ -3,6 +3,7 @@
 //! A [`Coder`] computes the [`Code`]s of a URL under one of three [`Scheme`]s. Different URLs can
 //! share a code, so a [`Shortener`] records which URL each code was issued for.
 
+mod claim;
 mod code;
 mod scheme;
 mod shortener;

@@ -36,6 +36,12 @@ impl Scheme {
     }
 }
 
+/// Whether `code` has the form that all schemes give their codes.
+pub(super) fn could_be_computed(code: Code) -> bool {
+    let text = code.as_str();
+    text.len() == CODE_LEN && text.bytes().all(|byte| ALPHABET.contains(&byte))
+}
+
 /// The code of the first 32-bit word of `number`.
 #[inline]
 fn masked<const MASK: u32>(number: u128) -> Code {

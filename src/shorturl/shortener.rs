@@ -1,14 +1,16 @@
 //! Issues codes and resolves them.
 //!
-//! A *claim* ties a code to the hash of one URL, and is never changed or deleted. A *link* holds
-//! that URL while it is live, and is written only in a transaction that has checked the claim. The
-//! candidates before a URL's code thus stay taken for good, and each search ends at the same code.
+//! A *claim* ties a code to the hash of one URL. It is never deleted, and only an alias's is ever
+//! changed. A *link* holds that URL while it is live, and is written only in a transaction that has
+//! checked the claim. The candidates before a URL's code thus stay taken for good, and each search
+//! ends at the same code.
 
 use std::time::SystemTime;
 
-use sha2::{Digest, Sha256};
-use url::Url;
+use url::{ParseError, Url};
 
+use super::claim::{Claim, Origin};
+use super::scheme::could_be_computed;
 use super::{Code, Coder, invalid};
 use crate::{Db, Error, ErrorKind, Expiry, Keyspace, Result, Transaction};
 
@@ -18,7 +20,8 @@ const MAX_CANDIDATES: usize = 1024;
 /// A link shortener. Clones are cheap, and any number of threads may use it at once.
 ///
 /// A URL gets the same code each time, and a code never resolves to another URL than the one it was
-/// issued for, even after its link was removed or has expired.
+/// issued for, even after its link was removed or has expired. Only an alias can be given another, by
+/// [`retarget`](Self::retarget).
 ///
 /// ```
 /// use firndb::shorturl::Shortener;
@@ -67,7 +70,7 @@ impl Shortener {
     /// assert!(Shortener::check("javascript:alert(1)").is_err());
     /// ```
     pub fn check(url: &str) -> Result<()> {
-        check(url.trim()).map_err(|why| invalid(format_args!("cannot shorten the URL: {why}")))
+        checked(url).map(drop)
     }
 
     /// The code of `url`, whose link is made or revived, and has no expiry from now on.
@@ -82,14 +85,29 @@ impl Shortener {
     ///
     /// All who shorten one URL share its link, so a later expiry, or none, is kept.
     pub fn shorten_expiring(&self, url: &str, expiry: impl Into<Expiry>) -> Result<Code> {
-        let link = Link::new(url, expiry.into())?;
-        for code in self.coder.candidates(link.url).take(MAX_CANDIDATES) {
-            if self.issue(code, &link)? {
-                return Ok(code);
-            }
-        }
-        let why = format_args!("the URL's first {MAX_CANDIDATES} codes all belong to other URLs");
-        Err(Error::new(ErrorKind::Exhausted, why))
+        let url = checked(url)?;
+        self.search(url, url, expiry.into())
+    }
+
+    /// Like [`shorten_expiring`](Self::shorten_expiring), for a link of `owner`'s own.
+    ///
+    /// Each owner gets another code for a URL, and the same one each time. So removing that link, or
+    /// changing its expiry, leaves everyone else's alone. `owner` is any text, such as a customer's ID.
+    ///
+    /// ```
+    /// use firndb::Expiry;
+    ///
+    /// # let links = firndb::shorturl::Shortener::open(&firndb::Db::temporary()?, "links")?;
+    /// let ours = links.shorten_for("acme", "https://example.com/", Expiry::Never)?;
+    /// let theirs = links.shorten_for("zenith", "https://example.com/", Expiry::Never)?;
+    /// links.remove(theirs)?;
+    /// assert!(links.resolve(ours)?.is_some());
+    /// # Ok::<(), firndb::Error>(())
+    /// ```
+    pub fn shorten_for(&self, owner: &str, url: &str, expiry: impl Into<Expiry>) -> Result<Code> {
+        let url = checked(url)?;
+        // No URL holds a zero, so no other pair and no URL alone has this text.
+        self.search(&format!("{url}\0{owner}"), url, expiry.into())
     }
 
     /// Makes `alias` one more code of `url`, and says whether it could: an alias that was ever
@@ -113,7 +131,36 @@ impl Shortener {
         url: &str,
         expiry: impl Into<Expiry>,
     ) -> Result<bool> {
-        self.issue(alias, &Link::new(url, expiry.into())?)
+        let url = checked(url)?;
+        let claim = Claim::new(url, Origin::Chosen);
+        self.issue(alias, &Link { url, claim, expiry: expiry.into() })
+    }
+
+    /// Makes `alias` lead to `url` from now on, and says whether it had ever been issued.
+    ///
+    /// A live alias keeps its expiry, and another is revived with none. A code that
+    /// [`shorten`](Self::shorten) gave out is refused, since others rely on where it leads.
+    ///
+    /// ```
+    /// # let links = firndb::shorturl::Shortener::open(&firndb::Db::temporary()?, "links")?;
+    /// let home = "home".parse()?;
+    /// links.alias(home, "https://exmaple.com/")?;
+    /// assert!(links.retarget(home, "https://example.com/")?);
+    /// assert_eq!(links.resolve(home)?.unwrap(), "https://example.com/");
+    /// # Ok::<(), firndb::Error>(())
+    /// ```
+    pub fn retarget(&self, alias: Code, url: &str) -> Result<bool> {
+        let url = checked(url)?;
+        self.db.transact(|tx| {
+            let Some(claim) = self.claim(tx, alias)? else { return Ok(false) };
+            if !self.is_alias(tx, alias, claim.origin)? {
+                let why = format_args!("{alias} is no alias, and a URL's own code never changes");
+                return Err(invalid(why));
+            }
+            let expiry = tx.expiry(&self.links, alias)?.map_or(Expiry::Never, Expiry::At);
+            self.write(tx, alias, &Link { url, claim: Claim::new(url, Origin::Chosen), expiry });
+            Ok(true)
+        })
     }
 
     /// The URL of `code`, unless it was never issued, was removed or has expired.
@@ -140,19 +187,53 @@ impl Shortener {
         self.links.set_expiry(code, expiry)
     }
 
-    /// Makes `code` resolve to `link`, unless another URL has claimed it.
+    /// Issues the first code of `subject` that is free or is already its own.
+    fn search(&self, subject: &str, url: &str, expiry: Expiry) -> Result<Code> {
+        let link = Link { url, claim: Claim::new(subject, Origin::Computed), expiry };
+        for code in self.coder.candidates(subject).take(MAX_CANDIDATES) {
+            if self.issue(code, &link)? {
+                return Ok(code);
+            }
+        }
+        let why = format_args!("the URL's first {MAX_CANDIDATES} codes all belong to other URLs");
+        Err(Error::new(ErrorKind::Exhausted, why))
+    }
+
+    /// Makes `code` resolve to `link`, unless another has claimed it.
     fn issue(&self, code: Code, link: &Link<'_>) -> Result<bool> {
         self.db.transact(|tx| {
-            match tx.get_with(&self.claims, code, |owner| owner == link.hash)? {
-                Some(false) => return Ok(false),
-                Some(true) => self.prolong(tx, code, link)?,
-                None => {
-                    tx.put(&self.claims, code, link.hash);
-                    tx.put_expiring(&self.links, code, link.url, link.expiry);
-                }
+            match self.claim(tx, code)? {
+                Some(claim) if claim.admits(&link.claim) => self.prolong(tx, code, link)?,
+                Some(_) => return Ok(false),
+                None => self.write(tx, code, link),
             }
             Ok(true)
         })
+    }
+
+    fn claim(&self, tx: &mut Transaction, code: Code) -> Result<Option<Claim>> {
+        tx.get_with(&self.claims, code, |bytes| Claim::decode(code, bytes))?.transpose()
+    }
+
+    fn write(&self, tx: &mut Transaction, code: Code, link: &Link<'_>) {
+        tx.put(&self.claims, code, link.claim.encode());
+        tx.put_expiring(&self.links, code, link.url, link.expiry);
+    }
+
+    /// Where the origin was not recorded, a code is an alias if its URL does not hash to it.
+    fn is_alias(&self, tx: &mut Transaction, code: Code, origin: Origin) -> Result<bool> {
+        if origin != Origin::Unrecorded {
+            return Ok(origin == Origin::Chosen);
+        }
+        if !could_be_computed(code) {
+            return Ok(true);
+        }
+        let Some(url) = tx.get(&self.links, code)? else {
+            let why = "is not live, and may be a URL's own code: first revive it with its old URL";
+            return Err(invalid(format_args!("{code} {why}")));
+        };
+        let candidates = self.coder.candidates(&String::from_utf8_lossy(&url));
+        Ok(candidates.take(MAX_CANDIDATES).all(|candidate| candidate != code))
     }
 
     /// Revives a link or puts off its expiry, but never brings that forward.
@@ -176,28 +257,33 @@ impl Shortener {
 /// A URL that has been checked, with what is stored about it.
 struct Link<'a> {
     url: &'a str,
-    /// Not the MD5, whose collisions can be made at will and would let one URL take over another's code.
-    hash: [u8; 32],
+    claim: Claim,
     expiry: Expiry,
 }
 
-impl<'a> Link<'a> {
-    fn new(url: &'a str, expiry: Expiry) -> Result<Self> {
-        let url = url.trim();
-        Shortener::check(url)?;
-        Ok(Self { url, hash: Sha256::digest(url).into(), expiry })
-    }
+/// `url` as it is stored.
+fn checked(url: &str) -> Result<&str> {
+    let url = url.trim();
+    check(url).map_err(|why| invalid(format_args!("cannot shorten the URL: {why}")))?;
+    Ok(url)
 }
 
 fn check(url: &str) -> Result<(), String> {
+    const NO_SCHEME: &str = "it does not start with http:// or https://";
     if let Some(control) = url.chars().find(|c| c.is_control()) {
         return Err(format!("it holds the control character {control:?}"));
     }
-    let parsed = Url::parse(url).map_err(|why| why.to_string())?;
+    let parsed = Url::parse(url).map_err(|why| match why {
+        _ if url.is_empty() => "it is empty".into(),
+        ParseError::RelativeUrlWithoutBase => NO_SCHEME.into(),
+        why => why.to_string(),
+    })?;
     match parsed.scheme() {
         // The parser also takes `https:path`, which a browser would follow as a relative link.
         scheme @ ("http" | "https") if url[scheme.len()..].starts_with("://") => Ok(()),
         "http" | "https" => Err("its scheme is not followed by ://".into()),
+        // The parser takes the host in `example.com:8080/a` for a scheme.
+        _ if parsed.cannot_be_a_base() => Err(NO_SCHEME.into()),
         _ => Err("its scheme is neither http nor https".into()),
     }
 }
