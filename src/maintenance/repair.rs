@@ -33,6 +33,12 @@ pub struct RepairReport {
     /// Where entries may be missing, or be older versions, or be back after their deletion. All
     /// other keys are as they were.
     pub suspect: Vec<SuspectRange>,
+    /// Whether the new database is known to have all that the original had. If not, `suspect` can
+    /// still be empty, when no trace of any keyspace is left.
+    pub is_whole: bool,
+    /// How many entries of tables could not be read, old versions and tombstones included. What a
+    /// damaged log held cannot be counted, nor, without the manifest, what a lost table did.
+    pub lost_entries: u64,
 }
 
 /// A range of encoded keys in one keyspace.
@@ -88,6 +94,7 @@ struct Rescue {
     damage: Errors,
     /// Something is lost of which not even the keys are known.
     all_suspect: bool,
+    lost_entries: u64,
 }
 
 pub(crate) fn repair(from: &Path, to: &Path, config: Config) -> Result<RepairReport> {
@@ -108,6 +115,7 @@ pub(crate) fn repair(from: &Path, to: &Path, config: Config) -> Result<RepairRep
         end: Seq::MAX,
         damage: Errors::default(),
         all_suspect: false,
+        lost_entries: 0,
     };
     let manifest = match Manifest::read(&rescue.source, &config.operators) {
         Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
@@ -253,10 +261,12 @@ impl Rescue {
 
         for (&space, Remains { tables, lost, .. }) in &mut self.spaces {
             for table in tables {
+                let mut saved = 0;
                 salvage(table, |finding| {
                     match finding {
                         Finding::DeletedRange(range) => ops.delete_range(space, range)?,
                         Finding::Entry(key, entry) => {
+                            saved += 1;
                             if let Some(error) = write(&mut ops, space, key, entry)? {
                                 self.damage.add(error);
                                 lost.push(KeyRange::inclusive(key, key));
@@ -267,6 +277,7 @@ impl Rescue {
                     }
                     if ops.footprint.bytes >= 256 << 10 { engine.restore(&mut ops) } else { Ok(()) }
                 })?;
+                self.lost_entries += table.summary.entries.saturating_sub(saved);
             }
         }
         engine.restore(&mut ops)?;
@@ -293,7 +304,8 @@ impl Rescue {
             let lost = if self.all_suspect { vec![KeyRange::all()] } else { KeyRange::union(lost) };
             suspect.extend(lost.into_iter().map(|range| SuspectRange::new(&info.name, range)));
         }
-        RepairReport { damage: self.damage.0, suspect }
+        let is_whole = suspect.is_empty() && !self.all_suspect;
+        RepairReport { damage: self.damage.0, suspect, is_whole, lost_entries: self.lost_entries }
     }
 }
 

@@ -63,3 +63,10 @@ fn runs_at_the_same_time_print_no_id_twice() {
         assert_eq!(distinct.len(), RUNS * count, "{line}");
     }
 }
+
+#[test]
+fn another_systems_id_is_named() {
+    let tool = Tool::new();
+    tool.run("id decode 01ARZ3NDEKTSV4RRFFQ69G5FAV").fails(FAILURE, "is a ULID");
+    tool.run("id decode 017F22E2-79B0-7CC3-98C4-DC0C0C07398F").fails(FAILURE, "is a UUID");
+}

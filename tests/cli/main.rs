@@ -1,5 +1,6 @@
 //! Drives the built `firndb` command as a user would, and checks its work through the library.
 
+mod delete;
 mod export;
 #[cfg(target_os = "linux")]
 mod files;

@@ -1,8 +1,10 @@
-//! `stats`, `verify`, `repair`, `compact` and `checkpoint`.
+//! `stats`, `verify`, `repair`, `compact`, `checkpoint` and `bench`.
 
 use std::fs;
 
-use crate::tool::{DAMAGE, FAILURE, Tool};
+use serde_json::Value;
+
+use crate::tool::{DAMAGE, FAILURE, PARTIAL, Tool};
 
 const RECORDS: u32 = 5000;
 
@@ -69,12 +71,46 @@ fn damage_is_found_and_repair_names_what_it_lost() {
     let partial = tool.run("export db").fails(DAMAGE, "is damaged").0.stdout;
     tool.feed("import copy -", partial).fails(FAILURE, "cut short");
 
-    let report = tool.json("repair db rescued");
+    let report = tool.run("repair db rescued --json").fails(PARTIAL, "partial").0.stdout;
+    let report: Value = serde_json::from_slice(&report).unwrap();
     tool.ok("verify rescued");
     let kept = tool.lines("scan rescued numbers --keys-only");
     let lost = Vec::from_iter((0..RECORDS).filter(|n| !kept.contains(&n.to_string())));
     let range = &report["suspect"][0];
     let [after, before] = ["after", "before"].map(|end| range[end].as_u64().unwrap() as u32);
     assert_eq!(lost, Vec::from_iter(after + 1..before));
-    assert!(tool.ok("repair db again").contains(&format!(r#"after "{after}" before "{before}""#)));
+    assert_eq!([&report["kept"], &report["lost_entries"]], [kept.len(), lost.len()]);
+    let text = tool.run("repair db again").fails(PARTIAL, "partial").0.stdout;
+    let range = format!(r#"after "{after}" before "{before}", with 0 records kept"#);
+    assert!(String::from_utf8(text).unwrap().contains(&range));
+    let (_, closed) = std::io::pipe().unwrap();
+    let unread = tool.command("repair db unread").stdout(closed).output().unwrap();
+    assert_eq!(unread.status.code(), Some(PARTIAL));
+
+    tool.run("delete db numbers --from 0 --yes").noting("more that this tool cannot read");
+    assert_eq!(tool.ok("scan db numbers --count"), "0\n");
+}
+
+#[test]
+fn a_missing_file_is_called_missing_and_makes_a_rescue_partial() {
+    let tool = filled(1);
+    assert!(tool.ok("repair db whole").starts_with("Copied every record to whole: 5,000 records."));
+    fs::remove_file(tool.path("db/firndb.manifest")).unwrap();
+    let run = tool.run("scan db numbers").fails(DAMAGE, "firndb.manifest is missing");
+    assert!(!String::from_utf8(run.0.stderr).unwrap().contains("offset"));
+    let report = tool.run("repair db doubtful --json").fails(PARTIAL, "partial").0.stdout;
+    assert_eq!(serde_json::from_slice::<Value>(&report).unwrap()["kept_in_doubt"], RECORDS);
+}
+
+#[test]
+fn bench_measures_each_mode_and_leaves_the_folder_as_it_was() {
+    let tool = Tool::new();
+    tool.write("mine", "kept");
+    let lines = tool.lines("bench . --duration 70ms --json");
+    let trials = Vec::from_iter(lines.iter().map(|line| line.parse::<Value>().unwrap()));
+    let modes = Vec::from_iter(trials.iter().map(|trial| &trial["durability"]));
+    assert_eq!(modes, [["synced"; 3], ["deferred"; 3]].as_flattened());
+    assert!(trials.iter().all(|trial| trial["records_per_second"].is_u64()));
+    assert_eq!(tool.path("").read_dir().unwrap().count(), 1);
+    tool.run("bench mine").fails(FAILURE, "cannot make a folder in mine");
 }

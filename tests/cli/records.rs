@@ -53,6 +53,9 @@ fn keys_are_typed_and_printed_as_the_library_has_them() {
     check("1z1B22RlGj25", "1z1B22RlGj25".parse::<Uid62>().unwrap());
     check("129", Uid32::try_from(129).unwrap());
     check("-home", "-home".parse::<Code>().unwrap());
+    check("true", true);
+    check("0x00ff", [0u8, 255]);
+    check("00000000-0000-0000-0000-000000000007", uuid::Uuid::from_u128(7));
     check("-3,alice,7", (-3i16, "alice".to_owned(), Uid64::from(7)));
     check(r#"["a,b",1]"#, ("a,b".to_owned(), 1u8));
     check(r#"[{"base64":"AP8="},""]"#, (vec![0u8, 255], String::new()));
@@ -76,6 +79,30 @@ fn an_applications_own_key_type_is_spelled_in_hex() {
     tool.ok("put db seats 0x0107 taken");
     assert_eq!(tool.ok("scan db seats"), "0x0107\ttaken\n");
     tool.run("get db seats east").fails(FAILURE, "hex");
+}
+
+#[test]
+fn the_fields_around_an_applications_own_type_are_spelled_as_they_are() {
+    for (key_type, stored, text, json) in [
+        ("(string,seat,u8)", "616c000101072a", "al,0x0107,42", json!(["al", {"hex": "0107"}, 42])),
+        (
+            "(seat,[u8;1],bool)",
+            "0107ff01",
+            "0x0107,0xff,true",
+            json!([{"hex": "0107"}, {"hex": "ff"}, true]),
+        ),
+        // Nothing tells where the seat ends and the string starts.
+        ("(u8,seat,string)", "2a0107610001", "42,0x0107610001", json!([42, {"hex": "0107610001"}])),
+    ] {
+        let tool = Tool::new();
+        tool.db().raw_view_with("k", key_type, KeyspaceOptions::new()).unwrap();
+        tool.ok(&format!("put db k {text} taken"));
+        assert_eq!(tool.ok(&format!("get db k 0x{stored}")), "taken");
+        assert_eq!(tool.json("scan db k --keys-only")["key"], json);
+        tool.feed("import copy -", tool.ok("export db")).text();
+        let first = text.split(',').next().unwrap();
+        assert_eq!(tool.lines(&format!("scan copy k --prefix {first} --keys-only")), [text]);
+    }
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn every_command_has_help_with_an_example() {
 #[cfg(target_os = "linux")]
 mod linux {
     use std::fs::File;
-    use std::io::Read;
+    use std::io::{Read, Write};
 
     use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
@@ -79,14 +79,33 @@ mod linux {
 
     /// What a command with little to say writes to a terminal.
     fn on_terminal(tool: &Tool, line: &str) -> String {
+        let (mut screen, terminal) = new_terminal();
+        assert!(tool.command(line).stdout(terminal).status().unwrap().success());
+        let mut shown = Vec::new();
+        screen.read_to_end(&mut shown).expect_err("a terminal ends with EIO");
+        String::from_utf8(shown).unwrap().replace("\r\n", "\n")
+    }
+
+    /// The user's end of a terminal, and the program's.
+    fn new_terminal() -> (File, File) {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let screen = openpt(flags).unwrap();
         unlockpt(&screen).unwrap();
         let terminal = ioctl_tiocgptpeer(&screen, flags).unwrap();
-        assert!(tool.command(line).stdout(terminal).status().unwrap().success());
-        let mut shown = Vec::new();
-        File::from(screen).read_to_end(&mut shown).expect_err("a terminal ends with EIO");
-        String::from_utf8(shown).unwrap().replace("\r\n", "\n")
+        (screen.into(), terminal.into())
+    }
+
+    #[test]
+    fn a_person_at_a_terminal_is_asked_before_a_deletion() {
+        let tool = crate::delete::with_fruit();
+        for (answer, left) in [("\n", "5\n"), ("no\n", "5\n"), ("Y\n", "0\n")] {
+            let (mut keyboard, terminal) = new_terminal();
+            keyboard.write_all(answer.as_bytes()).unwrap();
+            let mut command = tool.command("clear db fruit");
+            command.stdin(terminal.try_clone().unwrap()).stderr(terminal);
+            assert_eq!(command.output().unwrap().status.success(), left == "0\n");
+            assert_eq!(tool.ok("scan db fruit --count"), left);
+        }
     }
 
     #[test]

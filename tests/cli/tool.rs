@@ -13,6 +13,7 @@ pub const USAGE: i32 = 2;
 pub const FAILURE: i32 = 3;
 pub const DAMAGE: i32 = 4;
 pub const LOCKED: i32 = 5;
+pub const PARTIAL: i32 = 6;
 
 pub struct Tool(TempDir);
 
@@ -90,6 +91,12 @@ impl Run {
     #[track_caller]
     pub fn text(self) -> String {
         String::from_utf8(self.bytes()).unwrap()
+    }
+
+    /// The output of a run that succeeded, and had `remark` among its messages.
+    #[track_caller]
+    pub fn noting(self, remark: &str) -> String {
+        String::from_utf8(self.fails(0, remark).0.stdout).unwrap()
     }
 
     /// Checks the exit code and a part of the message.

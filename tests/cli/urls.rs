@@ -1,9 +1,10 @@
-//! `url codes`, `url shorten` and `url resolve`.
+//! The `url` commands.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use firndb::shorturl::{Coder, Scheme, Shortener};
+use serde_json::json;
 
 use crate::tool::{FAILURE, NOT_FOUND, Tool, encodings};
 
@@ -63,4 +64,71 @@ fn a_code_is_printed_without_waiting_for_more_input() {
     let code = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     assert_eq!(code, "DfrSwH");
     assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn a_list_gives_clean_urls_or_names_what_else_it_holds() {
+    let tool = Tool::new();
+    for (line, cause) in [
+        ("Long URL", "looks like a header line"),
+        ("url,title", "looks like a header line"),
+        ("example.com/a", "does not start with http://"),
+        ("https://example.com/a Spring sale", "a label or a second column"),
+        ("https://example.com/a,Spring sale", "a label or a second column"),
+        ("https://example.com/a\tSpring", "a label or a second column"),
+        ("https://example.com/a,Spring", "a second column"),
+        ("https://example.com/a?b=c;", "a second column"),
+        ("- https://example.com/a", r#""- " stands before the URL"#),
+        ("https://exam\u{200b}ple.com/", "invisible character U+200B"),
+    ] {
+        tool.feed("url shorten db", line).fails(FAILURE, cause);
+    }
+    assert!(!tool.path("db").exists());
+
+    let pasted = format!("\u{200b}\n\u{200b}{URL}\u{200b} \n");
+    assert_eq!(tool.feed("url shorten db", pasted).text(), "DfrSwH\n");
+    assert_eq!(tool.ok(&format!("url shorten db {URL}\u{200b}")), "DfrSwH\n");
+    for (path, option) in [
+        ("@52.5,13.4,15z", ""),
+        ("Paris,_Texas", ""),
+        ("?fields=id,name&next=http://example.org/", ""),
+        ("می\u{200c}روم", ""),
+        ("a b,c", "--verbatim"),
+    ] {
+        let code = tool.feed(&format!("url shorten db {option}"), format!("{URL}{path}")).text();
+        assert_eq!(tool.lines(&format!("url resolve db {code}")), [format!("{URL}{path}")]);
+    }
+}
+
+#[test]
+fn an_alias_is_made_corrected_and_removed() {
+    let tool = Tool::new();
+    assert_eq!(tool.ok("url alias db home https://exmaple.com/ --ttl 1h"), "home\n");
+    let expiry = tool.json("url resolve db home")["expires_ms"].as_u64().unwrap();
+    tool.run(&format!("url alias db home {URL}")).fails(FAILURE, "url retarget");
+    tool.run(&format!("url retarget db hmoe {URL}")).fails(NOT_FOUND, "no alias hmoe");
+    tool.ok(&format!("url retarget db home {URL}"));
+    let expected = json!({ "code": "home", "url": URL, "expires_ms": expiry });
+    assert_eq!(tool.json("url resolve db home"), expected);
+
+    tool.ok("url expire db home --ttl 30m");
+    assert!(tool.json("url resolve db home")["expires_ms"].as_u64().unwrap() < expiry);
+    tool.ok("url expire db home --never");
+    assert_eq!(tool.json("url resolve db home"), json!({ "code": "home", "url": URL }));
+
+    tool.ok("url remove db home");
+    for line in ["url resolve db home", "url remove db home", "url expire db home --never"] {
+        tool.run(line).fails(NOT_FOUND, "no link");
+    }
+}
+
+#[test]
+fn one_owner_cannot_remove_anothers_link() {
+    let tool = Tool::new();
+    let ours = tool.ok(&format!("url shorten db {URL} --owner acme --ttl 1h"));
+    let theirs = tool.feed("url shorten db --owner zenith", URL).text();
+    tool.ok(&format!("url remove db {theirs}"));
+    let link = tool.json(&format!("url resolve db {ours}"));
+    assert!(link["url"] == URL && link["expires_ms"].is_u64(), "{link}");
+    tool.run(&format!("url retarget db {ours} {URL}other")).fails(FAILURE, "is no alias");
 }

@@ -64,7 +64,11 @@ impl Space {
                 _ => bail!("there is no keyspace {name}; `firndb keyspaces` lists them"),
             }
         };
-        Ok(Self { handle: db.raw_view(name)?, keys: KeyFormat::of(&info.key_type), info })
+        Self::of(db, info)
+    }
+
+    pub fn of(db: &Db, info: KeyspaceInfo) -> Result<Self> {
+        Ok(Self { handle: db.raw_view(&info.name)?, keys: KeyFormat::of(&info.key_type), info })
     }
 }
 

@@ -12,6 +12,7 @@ const USAGE: u8 = 2;
 const FAILURE: u8 = 3;
 const DAMAGE: u8 = 4;
 const LOCKED: u8 = 5;
+const PARTIAL: u8 = 6;
 
 /// An answer of "no" from a command that did its work.
 #[derive(Debug)]
@@ -21,11 +22,18 @@ pub enum Finding {
     Absent(String),
     /// The database is damaged.
     Damaged(String),
+    /// A repair has made its new database, but records are lost or in doubt.
+    PartlyRescued(String),
+    /// The user has not agreed to a deletion.
+    Unconfirmed(String),
 }
 
 impl std::fmt::Display for Finding {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Absent(message) | Self::Damaged(message)) = self;
+        let (Self::Absent(message)
+        | Self::Damaged(message)
+        | Self::PartlyRescued(message)
+        | Self::Unconfirmed(message)) = self;
         f.write_str(message)
     }
 }
@@ -50,6 +58,8 @@ pub fn failed(error: &anyhow::Error) -> ExitCode {
     }
     ExitCode::from(match (error.downcast_ref(), kind) {
         (Some(Finding::Absent(_)), _) => NOT_FOUND,
+        (Some(Finding::Unconfirmed(_)), _) => USAGE,
+        (Some(Finding::PartlyRescued(_)), _) => PARTIAL,
         (Some(Finding::Damaged(_)), _) | (_, Some(ErrorKind::Corruption)) => DAMAGE,
         (_, Some(ErrorKind::Locked)) => LOCKED,
         _ => FAILURE,

@@ -2,8 +2,10 @@
 //!
 //! It uses the library's public API alone. Each command's arguments sit beside its code.
 
+mod bench;
 mod blob;
 mod database;
+mod delete;
 mod exit;
 mod id;
 mod input;
@@ -12,7 +14,9 @@ mod maintenance;
 mod output;
 mod progress;
 mod record;
+mod repair;
 mod scan;
+mod selection;
 mod stats;
 mod time;
 mod transfer;
@@ -39,7 +43,7 @@ Examples:
 
 A database is a folder. Commands that only read work beside an application.
 
-Exit codes: 0 done, 1 not found, 2 wrong usage, 3 failure, 4 damage, 5 locked")]
+Exit codes: 0 done, 1 not found, 2 wrong usage, 3 failure, 4 damage, 5 locked, 6 partial repair")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -52,17 +56,20 @@ struct Cli {
 enum Command {
     Put(record::Put),
     Get(record::Get),
-    Delete(record::Delete),
+    Delete(delete::Delete),
     Append(record::Append),
     Scan(scan::Scan),
     Export(transfer::Export),
     Import(transfer::Import),
     Keyspaces(stats::Keyspaces),
+    Clear(delete::Clear),
+    Drop(delete::DropKeyspace),
     Stats(stats::Stats),
     Verify(maintenance::Verify),
-    Repair(maintenance::Repair),
+    Repair(repair::Repair),
     Compact(maintenance::Compact),
     Checkpoint(maintenance::Checkpoint),
+    Bench(bench::Bench),
     #[command(subcommand)]
     Id(id::Command),
     #[command(subcommand)]
@@ -83,17 +90,20 @@ impl Command {
         match self {
             Self::Put(command) => command.run(),
             Self::Get(command) => command.run(out),
-            Self::Delete(command) => command.run(),
+            Self::Delete(command) => command.run(out),
             Self::Append(command) => command.run(out),
             Self::Scan(command) => command.run(out),
             Self::Export(command) => command.run(out),
             Self::Import(command) => command.run(out),
             Self::Keyspaces(command) => command.run(out),
+            Self::Clear(command) => command.run(out),
+            Self::Drop(command) => command.run(out),
             Self::Stats(command) => command.run(out),
             Self::Verify(command) => command.run(out),
             Self::Repair(command) => command.run(out),
             Self::Compact(command) => command.run(out),
             Self::Checkpoint(command) => command.run(out),
+            Self::Bench(command) => command.run(out),
             Self::Id(command) => command.run(out),
             Self::Url(command) => command.run(out),
             Self::Completions { shell } => {

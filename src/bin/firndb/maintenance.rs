@@ -1,21 +1,19 @@
-//! `verify`, `repair`, `compact` and `checkpoint`: the care of a database's files.
+//! `verify`, `compact` and `checkpoint`: the care of a database's files.
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use firndb::{Db, Error, SuspectRange};
+use firndb::{Db, Error};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
-use crate::database::{self, Space};
 use crate::exit::Finding;
-use crate::key::KeyFormat;
-use crate::output::{Output, counted, quoted};
-use crate::{progress, stats};
+use crate::output::{Output, counted};
+use crate::{database, progress, stats};
 
-fn damage_to_json(damage: &[Error]) -> Value {
+pub fn damage_to_json(damage: &[Error]) -> Value {
     let described = damage.iter().map(|error| {
         let (file, offset) = error.location().unzip();
         let file = file.map(|path| path.display().to_string());
@@ -54,60 +52,6 @@ impl Verify {
         Err(Finding::Damaged(format!("{} is damaged in {places}\n{advice}", self.db.display()))
             .into())
     }
-}
-
-/// Copy what is intact in a damaged database to a new one
-#[derive(Args)]
-#[command(after_help = "\
-Example:
-  firndb repair shop.db rescued.db
-
-It never changes the original, and lists the keys that it cannot vouch for.")]
-pub struct Repair {
-    /// The damaged database's folder
-    db: PathBuf,
-    /// The folder for the new database, which must be empty or missing
-    new: PathBuf,
-}
-
-impl Repair {
-    pub fn run(self, out: &mut Output) -> Result<()> {
-        database::allow_many_open_files();
-        let report = progress::during("Repairing", || Db::repair(&self.db, &self.new))?;
-        let db = database::read(&self.new)?;
-        let mut lines = Vec::new();
-        let mut ranges = Vec::new();
-        for SuspectRange { keyspace, start, end, .. } in &report.suspect {
-            let keys = Space::find(&db, keyspace)?.keys;
-            let from = (!start.is_empty()).then(|| bound(&keys, start, ["from", "after"]));
-            let to = end.as_ref().map(|end| bound(&keys, end, ["before", "to"]));
-            let mut range = json!({ "keyspace": keyspace });
-            let mut line = format!("  {}: all keys", quoted(keyspace));
-            for (word, key) in from.into_iter().chain(to) {
-                range[word] = json!(keys.to_json(key));
-                line += &format!(" {word} {}", quoted(keys.show(key)));
-            }
-            lines.push(line);
-            ranges.push(range);
-        }
-        if out.wants_json {
-            return out
-                .json(&json!({ "damage": damage_to_json(&report.damage), "suspect": ranges }));
-        }
-        report.damage.iter().try_for_each(|error| out.line(error))?;
-        let new = self.new.display();
-        if lines.is_empty() {
-            return out.line(format_args!("Copied every record to {new}."));
-        }
-        out.line(format_args!("Copied what is intact to {new}."))?;
-        out.line("These records may be missing, out of date, or back after their deletion:")?;
-        lines.iter().try_for_each(|line| out.line(line))
-    }
-}
-
-/// Words an end of a range. One that lies just past a key is stored as that key and a zero byte.
-fn bound<'a>(keys: &KeyFormat, end: &'a [u8], [at, past]: [&'a str; 2]) -> (&'a str, &'a [u8]) {
-    end.strip_suffix(&[0]).filter(|key| keys.admits(key)).map_or((at, end), |key| (past, key))
 }
 
 /// Merge each keyspace into one sorted run, and free the space of old versions

@@ -26,6 +26,13 @@ pub fn of_records(label: &'static str, total: Option<u64>) -> ProgressBar {
     start(label, total, "{human_pos} records")
 }
 
+/// Moves a bar of records, though not for each one, which would cost more than reading it.
+pub fn reach(bar: &ProgressBar, records: u64) {
+    if records.is_multiple_of(1024) {
+        bar.set_position(records);
+    }
+}
+
 /// Shows a spinner during work that cannot tell how far it is.
 pub fn during<T>(label: &'static str, work: impl FnOnce() -> T) -> T {
     let _spinner = start(label, None, "{elapsed}");

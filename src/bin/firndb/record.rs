@@ -1,4 +1,4 @@
-//! `put`, `get`, `delete` and `append`: one record at a time.
+//! `put`, `get` and `append`: one record at a time.
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
@@ -67,7 +67,7 @@ impl KeyArgs {
     }
 }
 
-fn absent(key: &OsStr, place: &Place) -> Finding {
+pub fn absent(key: &OsStr, place: &Place) -> Finding {
     let key = quoted(key.as_encoded_bytes());
     let keyspace = quoted(&place.keyspace);
     Finding::Absent(format!("there is no key {key} in keyspace {keyspace}"))
@@ -91,8 +91,8 @@ pub struct Put {
     /// The value. If it is - or left out, standard input is stored exactly
     #[arg(allow_negative_numbers = true)]
     value: Option<OsString>,
-    /// A new keyspace's key type: raw (the default), string, bytes, u8 to u128, i8 to i128, uid64,
-    /// uid62, uid32, code, or a tuple such as string,u64
+    /// A new keyspace's key type: raw (the default), string, bytes, u8 to u128, i8 to i128, bool,
+    /// uuid, uid64, uid62, uid32, code, or a tuple such as string,u64
     #[arg(long, value_name = "TYPE")]
     key_type: Option<KeyFormat>,
     /// Let the record expire after this long, such as 90s or 7d
@@ -145,34 +145,6 @@ impl Get {
             true => out.json(&to_json(&keys, (&key, &value), moment.expiry(&handle, &key)?)),
             false => out.value(&to_text(&value, &info, out)),
         }
-    }
-}
-
-/// Remove a key
-#[derive(Args)]
-#[command(after_help = "\
-Example:
-  firndb delete shop.db fruit pear
-
-It exits with 1 if the key was absent.")]
-pub struct Delete {
-    #[command(flatten)]
-    place: Place,
-    #[command(flatten)]
-    key: KeyArgs,
-}
-
-impl Delete {
-    pub fn run(self) -> Result<()> {
-        let db = database::change(&self.place.db)?;
-        let space = Space::find(&db, &self.place.keyspace)?;
-        let key = self.key.read(&space.keys)?;
-        // A record that cannot be read can still be deleted.
-        if let Ok(false) = space.handle.contains(&key) {
-            return Err(absent(&self.key.key, &self.place).into());
-        }
-        space.handle.delete(key)?;
-        Ok(db.close()?)
     }
 }
 

@@ -175,6 +175,11 @@ impl Decode {
 
     fn fields(&self) -> Result<Vec<(&'static str, Value)>> {
         let text = self.id.trim();
+        if let Some(kind) = foreign_kind(text) {
+            // By rare chance, a long uid62 has the form of a ULID.
+            let is_meant = self.scheme == Some(Scheme::Uid62) && text.parse::<Uid62>().is_ok();
+            ensure!(is_meant, "{text} is a {kind}; only a uid64, uid62 or uid32 can be decoded");
+        }
         let scheme = self.scheme.unwrap_or(match text.parse::<u32>() {
             Ok(_) => Scheme::Uid32,
             Err(_) if text.bytes().all(|byte| byte.is_ascii_digit()) => Scheme::Uid64,
@@ -216,4 +221,14 @@ impl Decode {
             }
         })
     }
+}
+
+/// Names the kind of another system's ID.
+fn foreign_kind(text: &str) -> Option<&'static str> {
+    const ULID_LEN: usize = 26;
+    let is_crockford = |c: char| c.is_ascii_alphanumeric() && !"ILOUilou".contains(c);
+    if text.len() == ULID_LEN && text.chars().all(is_crockford) && text.parse::<u128>().is_err() {
+        return Some("ULID");
+    }
+    uuid::Uuid::try_parse(text).is_ok().then_some("UUID")
 }

@@ -1,12 +1,14 @@
-//! The built-in key types other than tuples, found by name at run time.
+//! The key types other than tuples, found by name at run time.
 
 use std::fmt::Display;
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use firndb::shorturl::Code;
 use firndb::{Key, KeyBuf, Uid32, Uid62, Uid64};
+use uuid::Uuid;
 
+use super::{from_hex, to_hex};
 use crate::output::quoted;
 
 /// Where a value stands in a key, which decides how it is stored.
@@ -25,6 +27,10 @@ pub enum Class {
     SmallNumber,
     /// A larger number or an ID, which is a string in JSON.
     Token,
+    /// `true` or `false`.
+    Truth,
+    /// Bytes whose meaning only the application knows, spelled in hex.
+    Opaque,
 }
 
 /// One type's conversions between its text and its stored bytes.
@@ -32,47 +38,76 @@ pub enum Class {
 pub struct Field {
     pub name: &'static str,
     pub class: Class,
+    /// How many bytes each value has, if that is fixed and known.
+    pub width: Option<usize>,
     encode: fn(&[u8], Position, &mut Vec<u8>) -> Result<()>,
-    /// Takes a value off the front of the bytes, and returns its text.
-    pub decode: fn(&mut &[u8], Position) -> Option<Vec<u8>>,
+    decode: fn(&mut &[u8], Position) -> Option<Vec<u8>>,
 }
 
-const FIELDS: [Field; 17] = [
+const FIELDS: [Field; 19] = [
     Field::bytes("raw"),
     Field::bytes("bytes"),
-    Field::of::<String>("string", Class::Text),
-    Field::of::<u8>("u8", Class::SmallNumber),
-    Field::of::<u16>("u16", Class::SmallNumber),
-    Field::of::<u32>("u32", Class::SmallNumber),
-    Field::of::<u64>("u64", Class::Token),
-    Field::of::<u128>("u128", Class::Token),
-    Field::of::<i8>("i8", Class::SmallNumber),
-    Field::of::<i16>("i16", Class::SmallNumber),
-    Field::of::<i32>("i32", Class::SmallNumber),
-    Field::of::<i64>("i64", Class::Token),
-    Field::of::<i128>("i128", Class::Token),
-    Field::of::<Uid64>("uid64", Class::Token),
-    Field::of::<Uid62>("uid62", Class::Token),
-    Field::of::<Uid32>("uid32", Class::SmallNumber),
-    Field::of::<Code>("code", Class::Text),
+    Field::text::<String>("string"),
+    Field::fixed::<u8>("u8", Class::SmallNumber, 1),
+    Field::fixed::<u16>("u16", Class::SmallNumber, 2),
+    Field::fixed::<u32>("u32", Class::SmallNumber, 4),
+    Field::fixed::<u64>("u64", Class::Token, 8),
+    Field::fixed::<u128>("u128", Class::Token, 16),
+    Field::fixed::<i8>("i8", Class::SmallNumber, 1),
+    Field::fixed::<i16>("i16", Class::SmallNumber, 2),
+    Field::fixed::<i32>("i32", Class::SmallNumber, 4),
+    Field::fixed::<i64>("i64", Class::Token, 8),
+    Field::fixed::<i128>("i128", Class::Token, 16),
+    Field::fixed::<bool>("bool", Class::Truth, 1),
+    Field::fixed::<Uuid>("uuid", Class::Token, 16),
+    Field::fixed::<Uid64>("uid64", Class::Token, 8),
+    Field::fixed::<Uid62>("uid62", Class::Token, 16),
+    Field::fixed::<Uid32>("uid32", Class::SmallNumber, 4),
+    Field::text::<Code>("code"),
 ];
 
 impl Field {
+    /// An application's own type. Only the fields around it can show where it ends.
+    pub const OWN: Self = Self {
+        name: "hex",
+        class: Class::Opaque,
+        width: None,
+        encode: |text, _, out| {
+            out.extend(from_hex(text)?);
+            Ok(())
+        },
+        decode: |bytes, _| Some(to_hex(std::mem::take(bytes))),
+    };
+
+    /// The built-in type with this name.
     pub fn named(name: &str) -> Option<Self> {
-        FIELDS.into_iter().find(|field| field.name == name)
+        match name.strip_prefix("[u8;").and_then(|rest| rest.strip_suffix(']')) {
+            Some(len) => Some(Self { name: "[u8;N]", width: Some(len.parse().ok()?), ..Self::OWN }),
+            None => FIELDS.into_iter().find(|field| field.name == name),
+        }
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.class == Class::Opaque && self.width.is_none()
     }
 
     pub fn all_names() -> String {
         FIELDS.map(|field| field.name).join(", ")
     }
 
-    const fn of<K: Key + Display + FromStr<Err: Display>>(
+    const fn fixed<K: Key + Display + FromStr<Err: Display>>(
         name: &'static str,
         class: Class,
+        width: usize,
     ) -> Self {
+        Self { class, width: Some(width), ..Self::text::<K>(name) }
+    }
+
+    const fn text<K: Key + Display + FromStr<Err: Display>>(name: &'static str) -> Self {
         Self {
             name,
-            class,
+            class: Class::Text,
+            width: None,
             encode: |text, position, out| {
                 let key: K = str::from_utf8(text)?.parse().map_err(|why| anyhow!("{why}"))?;
                 store(&key, position, out);
@@ -86,6 +121,7 @@ impl Field {
         Self {
             name,
             class: Class::Text,
+            width: None,
             encode: |text, position, out| {
                 store(&text.to_vec(), position, out);
                 Ok(())
@@ -96,8 +132,25 @@ impl Field {
 
     /// Appends the stored form of the value that `text` spells.
     pub fn encode(&self, text: &[u8], position: Position, out: &mut Vec<u8>) -> Result<()> {
-        (self.encode)(text, position, out)
-            .map_err(|why| anyhow!("{} is not a key of type {}: {why}", quoted(text), self.name))
+        let start = out.len();
+        (self.encode)(text, position, out).map_err(|why| match self.class {
+            Class::Opaque => why,
+            _ => anyhow!("{} is not a key of type {}: {why}", quoted(text), self.name),
+        })?;
+        let len = out.len() - start;
+        let width = self.width.unwrap_or(len);
+        ensure!(len == width, "{} has {len} bytes, and its type has {width}", quoted(text));
+        Ok(())
+    }
+
+    /// Takes a value off the front of `bytes`, and returns its text. `rest` are the fields after it.
+    pub fn decode(&self, bytes: &mut &[u8], position: Position, rest: &[Self]) -> Option<Vec<u8>> {
+        if self.class != Class::Opaque {
+            return (self.decode)(bytes, position);
+        }
+        let less_rest = || rest.iter().try_fold(bytes.len(), |len, it| len.checked_sub(it.width?));
+        let len = self.width.or_else(less_rest)?;
+        (self.decode)(&mut bytes.split_off(..len)?, position)
     }
 }
 

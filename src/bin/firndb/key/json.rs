@@ -2,7 +2,11 @@
 //!
 //! A tuple is an array. Numbers of over 32 bits are written as strings, which no reader rounds, and
 //! are read from either form without passing through a float. A key that does not decode as its
-//! keyspace's type is `{"hex": "..."}`, so every key has a spelling that gives its bytes back.
+//! keyspace's type is `{"hex": "..."}`, so every key has a spelling that gives its bytes back. So is
+//! a field of an application's own type.
+
+use std::borrow::Cow;
+use std::iter::repeat;
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize, Serializer};
@@ -34,10 +38,17 @@ struct Part(Class, Vec<u8>);
 impl Serialize for Part {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(class, text) = self;
-        let number = || str::from_utf8(text).ok()?.parse().ok();
-        match (*class == Class::SmallNumber).then(number).flatten() {
-            Some(number) => serializer.serialize_i64(number),
-            None => Blob::from(&text[..]).serialize(serializer),
+        let word = || str::from_utf8(text).unwrap_or_default();
+        match class {
+            Class::SmallNumber if let Ok(number) = word().parse() => {
+                serializer.serialize_i64(number)
+            }
+            Class::Truth => serializer.serialize_bool(text == b"true"),
+            Class::Opaque => {
+                let hex = word().trim_start_matches("0x").to_owned();
+                Stored { hex }.serialize(serializer)
+            }
+            _ => Blob::from(&text[..]).serialize(serializer),
         }
     }
 }
@@ -76,14 +87,23 @@ impl KeyFormat {
     }
 
     fn encode_json(&self, values: &[&RawValue]) -> Result<Leading> {
-        self.encode(values.iter().map(|value| {
-            let json = value.get();
-            match json.as_bytes() {
-                number @ [b'-' | b'0'..=b'9', ..] => Ok(number.into()),
-                _ => serde_json::from_str(json)
-                    .map(|Blob(text)| text)
-                    .or_else(|_| bail!("a key must be a string or a number, not {}", quoted(json))),
-            }
-        }))
+        let classes = self.fields.iter().map(|field| field.class).chain(repeat(Class::Text));
+        self.encode(values.iter().zip(classes).map(|(value, class)| text_of(value.get(), class)))
+    }
+}
+
+/// The text of a field, from its JSON.
+fn text_of(json: &str, class: Class) -> Result<Cow<'_, [u8]>> {
+    match json.as_bytes() {
+        number @ [b'-' | b'0'..=b'9', ..] => Ok(number.into()),
+        truth @ (b"true" | b"false") if class == Class::Truth => Ok(truth.into()),
+        _ if class == Class::Opaque
+            && let Ok(Stored { hex }) = serde_json::from_str(json) =>
+        {
+            Ok(hex.into_bytes().into())
+        }
+        _ => serde_json::from_str(json)
+            .map(|Blob(text)| text)
+            .or_else(|_| bail!("a key must be a string or a number, not {}", quoted(json))),
     }
 }

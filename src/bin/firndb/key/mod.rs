@@ -20,7 +20,7 @@ pub const UID64: &str = "uid64";
 #[derive(Clone, Debug)]
 pub struct KeyFormat {
     pub type_name: String,
-    /// None for an application's own type, whose keys are spelled as their stored bytes in hex.
+    /// At least one, of which at most one is of an application's own type.
     fields: Vec<Field>,
 }
 
@@ -48,19 +48,24 @@ impl Leading {
 
 impl KeyFormat {
     pub fn of(type_name: &str) -> Self {
-        let fields = match type_name.starts_with('(') && type_name.contains(',') {
+        let field = |name: &str| Field::named(name).unwrap_or(Field::OWN);
+        let mut fields = match type_name.starts_with('(') && type_name.contains(',') {
             // A nested tuple is stored as its fields in a row, so the brackets say nothing.
-            true => {
-                type_name.split(',').map(|it| Field::named(it.trim_matches(['(', ')']))).collect()
-            }
-            false => Field::named(type_name).map(|field| vec![field]),
+            true => type_name.split(',').map(|it| field(it.trim_matches(['(', ')']))).collect(),
+            false => vec![field(type_name)],
         };
-        Self { type_name: type_name.to_owned(), fields: fields.unwrap_or_default() }
+        // A field of an application's own type takes in those after it that cannot be found by
+        // counting back from the key's end.
+        if let Some(own) = fields.iter().position(Field::is_own) {
+            let last_unsized = fields.iter().rposition(|it| it.width.is_none()).unwrap_or(own);
+            fields.drain(own + 1..=last_unsized);
+        }
+        Self { type_name: type_name.to_owned(), fields }
     }
 
     /// The same keys as their stored bytes, if `hex` is set.
     pub fn or_hex(self, hex: bool) -> Self {
-        if hex { Self { fields: Vec::new(), ..self } } else { self }
+        if hex { Self { fields: vec![Field::OWN], ..self } } else { self }
     }
 
     pub fn is_tuple(&self) -> bool {
@@ -73,6 +78,12 @@ impl KeyFormat {
 
     /// Reads a whole key.
     pub fn read(&self, text: &OsStr) -> Result<Vec<u8>> {
+        let bytes = text.as_encoded_bytes();
+        // A tuple has several fields, so one alone can stand for all of its stored bytes.
+        let is_one_hex_field = bytes.starts_with(b"0x") && !bytes.contains(&b',');
+        if is_one_hex_field && self.fields.iter().any(Field::is_own) {
+            return Leading::all(from_hex(bytes)?).whole(self);
+        }
         self.read_leading(text)?.whole(self)
     }
 
@@ -89,6 +100,9 @@ impl KeyFormat {
     pub fn read_prefix(&self, text: &OsStr) -> Result<Leading> {
         match self.fields[..] {
             [Field { class: Class::Text, .. }] => Ok(Leading::all(text.as_encoded_bytes().into())),
+            [Field { class: Class::Opaque, .. }] => {
+                from_hex(text.as_encoded_bytes()).map(Leading::all)
+            }
             [Field { name, .. }] => bail!("{name} keys have no prefixes; use --from and --to"),
             _ => self.read_leading(text),
         }
@@ -106,10 +120,9 @@ impl KeyFormat {
     ) -> Result<Leading> {
         let mut bytes = Vec::new();
         let mut fields = self.fields.iter();
-        for (at, text) in texts.into_iter().enumerate() {
+        for text in texts {
             match fields.next() {
                 Some(field) => field.encode(&text?, self.position(), &mut bytes)?,
-                None if at == 0 => bytes = from_hex(&text?)?,
                 None => bail!("the key has too many fields for the type {}", self.type_name),
             }
         }
@@ -118,8 +131,11 @@ impl KeyFormat {
 
     /// The texts of the fields, if `key` is of the type.
     fn decode(&self, mut key: &[u8]) -> Option<Vec<Vec<u8>>> {
-        let texts = self.fields.iter().map(|field| (field.decode)(&mut key, self.position()));
-        texts.collect::<Option<Vec<_>>>().filter(|texts| !texts.is_empty() && key.is_empty())
+        let mut texts = Vec::with_capacity(self.fields.len());
+        for (at, field) in self.fields.iter().enumerate() {
+            texts.push(field.decode(&mut key, self.position(), &self.fields[at + 1..])?);
+        }
+        key.is_empty().then_some(texts)
     }
 
     /// Whether `key` is of the type.
@@ -129,7 +145,7 @@ impl KeyFormat {
 
     /// The text that [`Self::read`] takes for `key`. One that is not of the type comes out in hex.
     pub fn show(&self, key: &[u8]) -> Vec<u8> {
-        let Some(texts) = self.decode(key) else { return format!("0x{}", hex::encode(key)).into() };
+        let Some(texts) = self.decode(key) else { return to_hex(key) };
         let is_plain = |text: &Vec<u8>| {
             !text.starts_with(b"[")
                 && str::from_utf8(text).is_ok_and(|it| !it.contains(|c: char| c == ',' || c < ' '))
@@ -159,6 +175,10 @@ impl FromStr for KeyFormat {
             _ => bail!("a tuple has two to four fields"),
         }
     }
+}
+
+fn to_hex(bytes: &[u8]) -> Vec<u8> {
+    format!("0x{}", hex::encode(bytes)).into()
 }
 
 fn from_hex(text: &[u8]) -> Result<Vec<u8>> {
