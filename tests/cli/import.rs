@@ -49,6 +49,8 @@ fn a_bad_line_stops_the_import_and_those_before_it_are_stored() {
         (br#"{"id":2,"id":3}"#, r#""id" is there twice"#),
         (br#"{"id":1}"#, r#"the key "1" is taken"#),
         (br#"{"id":2,}"#, "bad JSON at column 9"),
+        (br#"{"id":2,"a":NaN}"#, "bad JSON at column 13: JSON has no NaN"),
+        (br#"{"id":2,"a":[-Infinity]}"#, "bad JSON at column 15: JSON has no Infinity"),
         (br#"{"id":2} {"id":3}"#, "bad JSON at column 10"),
         (br#"{"id":2"#, "the line ends in the middle"),
         (br#"[{"id":2}]"#, "each line must be one JSON object"),
@@ -112,4 +114,65 @@ fn a_wrong_start_creates_nothing() {
     tool.run("import db - --keyspace users").fails(USAGE, "--new-ids");
     tool.run("import db - --key id").fails(USAGE, "--keyspace");
     assert!(!tool.path("db").exists());
+}
+
+#[test]
+fn one_field_can_be_the_value() {
+    let tool = Tool::new();
+    let text = "{\"id\":1,\"v\":\"Zo\\u00eb\"}\n{\"id\":2,\"v\":{\"a\": 1.10}}\n{\"id\":3}\n";
+    tool.feed(&format!("{BY_ID} --value v"), text)
+        .fails(FAILURE, r#"line 3: there is no field "v""#);
+    assert_eq!(tool.ok("scan db users"), "1\tZoë\n2\t{\"a\": 1.10}\n");
+}
+
+const BY_TIME: &str = "import db - --keyspace log --time at --value n";
+
+fn log(times: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let lines = times.into_iter().enumerate();
+    lines.map(|(n, at)| format!("{{\"at\":{},\"n\":{n}}}\n", at.as_ref())).collect()
+}
+
+#[test]
+fn a_records_own_time_makes_its_id_however_it_is_spelled() {
+    let tool = Tool::new();
+    let spellings = [
+        "1583073000",
+        "1583073000.0004",
+        "\"1583073000000\"",
+        "1583073000000000000",
+        "\"2020-03-01T15:30:00+01:00\"",
+        "\"2020/03/01 14:30\"",
+        "\"01/Mar/2020:09:30:00 -0500\"",
+    ];
+    tool.feed(BY_TIME, log(spellings)).text();
+    let local = format!("{BY_TIME} --time-format '%d/%m/%Y %H:%M' --time-zone Europe/Paris");
+    tool.feed(&local, log(["\"01/03/2020 15:30\""])).text();
+    let found = tool.ok("scan db log --values-only --since @1583073000 --until 1583073000001");
+    assert_eq!(found.replace('\n', ""), "01234560");
+
+    for unclear in ["\"01/03/2020\"", "\"5m\"", "43891.6", "null"] {
+        tool.feed(BY_TIME, log([unclear])).fails(FAILURE, "give --time-format");
+    }
+}
+
+#[test]
+fn records_of_one_instant_all_stay_and_keep_their_order() {
+    let tool = Tool::new();
+    let day = |n: usize| if n % 50 == 1 { "\"2020-03-01\"" } else { "\"2020-03-02\"" };
+    tool.feed(BY_TIME, log((0..5000).map(day))).text();
+    let mut expected = Vec::from_iter(0..5000);
+    expected.sort_by_key(|&n| day(n));
+    let expected = Vec::from_iter(expected.iter().map(usize::to_string));
+    assert!(tool.lines("scan db log --values-only") == expected);
+    assert_eq!(tool.ok("scan db log --since 2020-03-02 --count"), "4900\n");
+}
+
+#[test]
+fn a_time_before_the_epoch_needs_an_earlier_one() {
+    let tool = Tool::new();
+    let old = log(["\"1999-12-31\""]);
+    tool.feed(BY_TIME, &old).fails(FAILURE, "--epoch 1970");
+    tool.feed(&format!("{BY_TIME} --epoch 1970"), &old).text();
+    tool.feed(BY_TIME, &old).text();
+    assert_eq!(tool.ok("scan db log --since 1999-12-31 --until 2000 --count"), "2\n");
 }

@@ -1,6 +1,7 @@
 //! Drives the built `firndb` command as a user would, and checks its work through the library.
 
 mod delete;
+mod dumps;
 mod export;
 #[cfg(target_os = "linux")]
 mod files;
@@ -10,5 +11,6 @@ mod maintenance;
 mod records;
 mod scan;
 mod streams;
+mod tables;
 mod tool;
 mod urls;

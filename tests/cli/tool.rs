@@ -110,10 +110,11 @@ impl Run {
 }
 
 /// `text` as Windows and editors save it.
-pub fn encodings(text: &str) -> [Vec<u8>; 6] {
+pub fn encodings(text: &str) -> [Vec<u8>; 7] {
     let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     [
         text.trim_end().into(),
+        text.replace('\n', "\r").into(),
         text.replace('\n', "\r\n").into(),
         format!("\n{}", text.replace('\n', "\n \t\n\n")).into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use firndb::{Db, Durability, ErrorKind, Keyspace, KeyspaceInfo, KeyspaceOptions, Options};
+use firndb::{Db, Durability, Epoch, ErrorKind, Keyspace, KeyspaceInfo, KeyspaceOptions, Options};
 
 use crate::key::{KeyFormat, RAW};
 use crate::output::quoted;
@@ -87,6 +87,7 @@ pub struct Destination {
     db: Option<Db>,
     pub existing: Option<KeyspaceInfo>,
     pub keys: KeyFormat,
+    wanted_epoch: Option<Epoch>,
 }
 
 impl Destination {
@@ -105,15 +106,26 @@ impl Destination {
             ensure!(has == wanted, "keyspace {name} has {has} keys, not {wanted}");
         }
         let keys = stored.or(wanted).unwrap_or_else(|| KeyFormat::of(RAW));
-        Ok(Self { place, db, existing, keys })
+        Ok(Self { place, db, existing, keys, wanted_epoch: None })
+    }
+
+    /// A new keyspace gets this epoch, and an existing one must have it.
+    pub fn with_epoch(self, wanted_epoch: Option<Epoch>) -> Self {
+        Self { wanted_epoch, ..self }
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        let stored = self.existing.as_ref().map(|info| info.epoch);
+        self.wanted_epoch.or(stored).unwrap_or_default()
     }
 
     /// Creates whatever is missing.
-    pub fn open(self) -> Result<(Db, Keyspace)> {
-        let db = self.db.map_or_else(|| options().open(&self.place.db), Ok)?;
+    pub fn open(&self) -> Result<(Db, Keyspace)> {
+        let db = self.db.clone().map_or_else(|| options().open(&self.place.db), Ok)?;
         let name = &self.place.keyspace;
         let key_type = &self.keys.type_name;
-        let keyspace = db.raw_view_with(name, key_type, KeyspaceOptions::new())?;
+        let keyspace =
+            db.raw_view_with(name, key_type, KeyspaceOptions::new().epoch(self.epoch()))?;
         Ok((db, keyspace))
     }
 }

@@ -34,12 +34,12 @@ impl Consent {
             return Ok(());
         }
         let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
-        ensure!(can_ask, Finding::Unconfirmed("nothing was deleted; add --yes to go ahead".into()));
+        ensure!(can_ask, Finding::Usage("nothing was deleted; add --yes to go ahead".into()));
         note("Go ahead? [y/N]");
         let mut answer = String::new();
         io::stdin().read_line(&mut answer).context("cannot read the answer")?;
         let agrees = matches!(&*answer.trim().to_lowercase(), "y" | "yes");
-        ensure!(agrees, Finding::Unconfirmed("nothing was deleted".into()));
+        ensure!(agrees, Finding::Usage("nothing was deleted".into()));
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ const DAMAGE: u8 = 4;
 const LOCKED: u8 = 5;
 const PARTIAL: u8 = 6;
 
-/// An answer of "no" from a command that did its work.
+/// An end with an exit code of its own, such as an answer of "no" from a command that did its work.
 #[derive(Debug)]
 pub enum Finding {
     /// The key or code is absent. A missing database or keyspace is a failure instead, so that a
@@ -24,8 +24,8 @@ pub enum Finding {
     Damaged(String),
     /// A repair has made its new database, but records are lost or in doubt.
     PartlyRescued(String),
-    /// The user has not agreed to a deletion.
-    Unconfirmed(String),
+    /// The options do not go together, or the user has not agreed to a deletion.
+    Usage(String),
 }
 
 impl std::fmt::Display for Finding {
@@ -33,7 +33,7 @@ impl std::fmt::Display for Finding {
         let (Self::Absent(message)
         | Self::Damaged(message)
         | Self::PartlyRescued(message)
-        | Self::Unconfirmed(message)) = self;
+        | Self::Usage(message)) = self;
         f.write_str(message)
     }
 }
@@ -58,7 +58,7 @@ pub fn failed(error: &anyhow::Error) -> ExitCode {
     }
     ExitCode::from(match (error.downcast_ref(), kind) {
         (Some(Finding::Absent(_)), _) => NOT_FOUND,
-        (Some(Finding::Unconfirmed(_)), _) => USAGE,
+        (Some(Finding::Usage(_)), _) => USAGE,
         (Some(Finding::PartlyRescued(_)), _) => PARTIAL,
         (Some(Finding::Damaged(_)), _) | (_, Some(ErrorKind::Corruption)) => DAMAGE,
         (_, Some(ErrorKind::Locked)) => LOCKED,

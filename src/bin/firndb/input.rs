@@ -1,5 +1,6 @@
 //! Reading values and lines, each in bounded memory.
 
+use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
@@ -38,7 +39,7 @@ pub fn value(argument: Option<OsString>) -> Result<Vec<u8>> {
 
 /// A line that is longer than its reader allows.
 #[derive(Debug)]
-pub struct TooLong(u64);
+pub struct TooLong(pub u64);
 
 impl std::fmt::Display for TooLong {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -48,14 +49,24 @@ impl std::fmt::Display for TooLong {
 
 impl std::error::Error for TooLong {}
 
-/// The lines of a text in UTF-8, or in UTF-16 with a byte order mark. Blank ones are passed over.
+/// The lines of a text in UTF-8, or in UTF-16 with a byte order mark. They end with LF, CRLF or CR.
 pub struct Lines {
     reader: BufReader<Box<dyn Read>>,
     name: String,
     max_bytes: u64,
-    line: String,
+    line: Line,
     number: u64,
+    /// Those that [`Self::peek`] has read.
+    ahead: VecDeque<Line>,
+    /// The last line that was read ended with a CR, so an LF after it is part of that end.
+    is_after_cr: bool,
     pub progress: ProgressBar,
+}
+
+#[derive(Default)]
+struct Line {
+    text: String,
+    has_end: bool,
 }
 
 impl Lines {
@@ -78,35 +89,98 @@ impl Lines {
             .strip_bom(true)
             .build(progress.wrap_read(source));
         let reader = BufReader::with_capacity(BUFFER_BYTES, Box::new(text) as Box<dyn Read>);
-        Ok(Self { reader, name, max_bytes, line: String::new(), number: 0, progress })
+        Ok(Self {
+            reader,
+            name,
+            max_bytes,
+            line: Line::default(),
+            number: 0,
+            ahead: VecDeque::new(),
+            is_after_cr: false,
+            progress,
+        })
     }
 
-    /// Moves to the next line, and says whether there is one.
+    /// Moves to the next line that is not blank, and says whether there is one.
     pub fn advance(&mut self) -> Result<bool> {
-        loop {
-            let mut bytes = std::mem::take(&mut self.line).into_bytes();
-            bytes.clear();
-            self.number += 1;
-            let mut bounded = (&mut self.reader).take(self.max_bytes.saturating_add(2));
-            if bounded.read_until(b'\n', &mut bytes).context("cannot read it")? == 0 {
-                return Ok(false);
-            }
-            bytes.pop_if(|last| *last == b'\n');
-            bytes.pop_if(|last| *last == b'\r');
-            ensure!(bytes.len() as u64 <= self.max_bytes, TooLong(self.max_bytes));
-            self.line = String::from_utf8(bytes).map_err(|why| {
-                let at = why.utf8_error().valid_up_to() + 1;
-                anyhow!("byte {at} is not UTF-8; the input must be uncompressed Unicode text")
-            })?;
-            if !self.line.trim_start().is_empty() {
+        while self.advance_to_any()? {
+            if !self.text().trim_start().is_empty() {
                 return Ok(true);
             }
         }
+        Ok(false)
+    }
+
+    /// Moves to the next line, even a blank one, and says whether there is one.
+    pub fn advance_to_any(&mut self) -> Result<bool> {
+        self.number += 1;
+        let spare = std::mem::take(&mut self.line).text;
+        self.line = self.ahead.pop_front().map_or_else(|| self.read(spare), Ok)?;
+        Ok(self.line.has_end || !self.line.text.is_empty())
+    }
+
+    /// Up to `count` of the next lines, each with an LF, without moving to them.
+    pub fn peek(&mut self, count: usize) -> Result<String> {
+        const ENOUGH_BYTES: usize = 1 << 20;
+        debug_assert!(self.ahead.is_empty());
+        let mut text = String::new();
+        while self.ahead.len() < count && text.len() < ENOUGH_BYTES {
+            let line = self.read(String::new());
+            // The message must name the line at fault.
+            let line = line.inspect_err(|_| self.number += self.ahead.len() as u64 + 1)?;
+            let is_last = !line.has_end;
+            text.push_str(&line.text);
+            text.push('\n');
+            self.ahead.push_back(line);
+            if is_last {
+                break;
+            }
+        }
+        Ok(text)
+    }
+
+    /// Reads a line from the source into the memory of `spare`.
+    fn read(&mut self, spare: String) -> Result<Line> {
+        let mut bytes = spare.into_bytes();
+        bytes.clear();
+        let has_end = loop {
+            let buffer = self.reader.fill_buf().context("cannot read it")?;
+            if std::mem::take(&mut self.is_after_cr) && buffer.starts_with(b"\n") {
+                self.reader.consume(1);
+                continue;
+            }
+            let end = memchr::memchr2(b'\n', b'\r', buffer);
+            let len = end.unwrap_or(buffer.len());
+            bytes.extend_from_slice(&buffer[..len]);
+            ensure!(bytes.len() as u64 <= self.max_bytes, TooLong(self.max_bytes));
+            self.is_after_cr = buffer.get(len) == Some(&b'\r');
+            self.reader.consume(len + usize::from(end.is_some()));
+            if end.is_some() || len == 0 {
+                break end.is_some();
+            }
+        };
+        let text = String::from_utf8(bytes).map_err(|why| {
+            let at = why.utf8_error().valid_up_to() + 1;
+            anyhow!(
+                "byte {at} is not UTF-8; the input must be uncompressed Unicode text, such as a \
+                 spreadsheet's \"CSV UTF-8\""
+            )
+        })?;
+        Ok(Line { text, has_end })
     }
 
     /// The current line, without its end. It is empty before the first and after the last.
     pub fn text(&self) -> &str {
-        &self.line
+        &self.line.text
+    }
+
+    /// Whether there is a current line, and the input did not stop before that line's end.
+    pub fn has_line_end(&self) -> bool {
+        self.line.has_end
+    }
+
+    pub fn max_bytes(&self) -> u64 {
+        self.max_bytes
     }
 
     /// The current line's number, from 1 and counting blank lines.
@@ -116,11 +190,11 @@ impl Lines {
 
     /// Where the current line is, for a message.
     pub fn place(&self) -> String {
-        format!("{}, line {}", self.name, self.number)
+        format!("{}, line {}", self.name, self.number.max(1))
     }
 
     /// Whether [`Self::advance`] would have to wait for the source.
     pub fn is_drained(&self) -> bool {
-        self.reader.buffer().is_empty()
+        self.ahead.is_empty() && self.reader.buffer().trim_ascii_start().is_empty()
     }
 }

@@ -51,6 +51,17 @@ pub fn to_text<'a>(value: &'a [u8], info: &KeyspaceInfo, out: &Output) -> Cow<'a
     }
 }
 
+/// A value as it is, except that a keyspace of counters takes a decimal number.
+pub fn from_text<'a>(text: Cow<'a, [u8]>, destination: &Destination) -> Result<Cow<'a, [u8]>> {
+    if !destination.existing.as_ref().is_some_and(holds_counters) {
+        return Ok(text);
+    }
+    // Stored as text, the value would make the application's next increment fail.
+    let count = String::from_utf8_lossy(&text).trim().parse::<i64>();
+    let why = || format!("the keyspace holds counters, and {} is none", quoted(&text));
+    Ok(count.with_context(why)?.to_le_bytes().to_vec().into())
+}
+
 #[derive(Args)]
 struct KeyArgs {
     /// The key, written as the keyspace's type: pear, -7, or alice,42 for a tuple
@@ -102,15 +113,10 @@ pub struct Put {
 
 impl Put {
     pub fn run(self) -> Result<()> {
-        let mut value = input::value(self.value)?;
+        let text = input::value(self.value)?;
         let destination = Destination::find(self.place, self.key_type)?;
         let key = self.key.read(&destination.keys)?;
-        if destination.existing.as_ref().is_some_and(holds_counters) {
-            // Stored as text, the value would make the application's next increment fail.
-            let count = String::from_utf8_lossy(&value).trim().parse::<i64>();
-            let why = || format!("the keyspace holds counters, and {} is none", quoted(&value));
-            value = count.with_context(why)?.to_le_bytes().into();
-        }
+        let value = from_text(text.into(), &destination)?;
         let (db, keyspace) = destination.open()?;
         keyspace.put_expiring(key, value, self.ttl.map_or(Expiry::Never, Expiry::After))?;
         Ok(db.close()?)

@@ -13,6 +13,8 @@ use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime};
 const DATE_FORMATS: [&str; 7] =
     ["%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y"];
 const CLOCK_FORMATS: [&str; 3] = ["", " %H:%M", " %H:%M:%S%.f"];
+/// As Git and web servers write times.
+const OFFSET_FORMATS: [&str; 2] = ["%Y-%m-%d %H:%M:%S%.f %z", "%d/%b/%Y:%H:%M:%S %z"];
 
 /// Reads a date, a Unix time, or a span that counts back from now.
 pub fn instant(text: &str) -> Result<SystemTime> {
@@ -23,17 +25,56 @@ pub fn instant(text: &str) -> Result<SystemTime> {
         "today" => now.start_of_day()?.timestamp(),
         "yesterday" => now.yesterday()?.start_of_day()?.timestamp(),
         _ if text.bytes().all(|byte| byte.is_ascii_digit()) => digits(text)?,
-        _ if text.ends_with(']') => text.parse::<ZonedDateTime>()?.timestamp(),
         _ => match (text.strip_prefix('@'), text.parse::<Span>()) {
             (Some(seconds), _) => Timestamp::from_second(seconds.parse()?)?,
             (_, Ok(span)) => now.checked_sub(span.abs())?.timestamp(),
-            _ => written_date(text).context(
+            _ => written_date(text, &TimeZone::UTC).context(
                 "write a span such as 90m or 2d, or a valid date with the year first or the \
                  month's name, such as 2026-03-01, \"2026-03-01 14:30\" or \"1 Mar 2026\"",
             )?,
         },
     };
     Ok(time.try_into()?)
+}
+
+/// Reads the time in a record. It is in `zone` unless it says otherwise, and never counts from now.
+pub fn recorded(text: &str, format: Option<&str>, zone: &TimeZone) -> Result<SystemTime> {
+    let text = text.trim();
+    let time = match format {
+        Some(format) => formatted(text, format, zone)?,
+        None => unix_time(text).or_else(|| written_date(text, zone)).context(
+            "without --time-format it must be Unix time, or a valid date with the year first or \
+             the month's name. For 31/01/2026 14:30, give --time-format '%d/%m/%Y %H:%M'",
+        )?,
+    };
+    Ok(time.try_into()?)
+}
+
+fn formatted(text: &str, format: &str, zone: &TimeZone) -> Result<Timestamp> {
+    let parts = strtime::parse(format, text)?;
+    if parts.offset().is_some() || parts.timestamp().is_some() {
+        return Ok(parts.to_timestamp()?);
+    }
+    Ok(zone.to_timestamp(parts.to_datetime()?)?)
+}
+
+/// Reads Unix time, with any fraction. Its length tells seconds from their thousandths, and so on.
+fn unix_time(text: &str) -> Option<Timestamp> {
+    const NANO_DIGITS: usize = 9;
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    if !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let places = match whole.len() {
+        9 | 10 => NANO_DIGITS,
+        // Twelve digits are more likely a date with its minute, such as 202603011430.
+        13 => NANO_DIGITS - 3,
+        16 => NANO_DIGITS - 6,
+        19 => 0,
+        _ => return None,
+    };
+    let nanos = format!("{whole}{fraction:0<places$.places$}");
+    Timestamp::from_nanosecond(nanos.parse().ok()?).ok()
 }
 
 fn digits(text: &str) -> Result<Timestamp> {
@@ -46,21 +87,26 @@ fn digits(text: &str) -> Result<Timestamp> {
     })
 }
 
-fn written_date(text: &str) -> Option<Timestamp> {
+fn written_date(text: &str, zone: &TimeZone) -> Option<Timestamp> {
+    if text.ends_with(']') {
+        return text.parse::<ZonedDateTime>().ok().map(|time| time.timestamp());
+    }
     let with_offset = (text.parse().ok())
         .or_else(|| rfc2822::parse(text).ok().map(|time| time.timestamp()))
-        .or_else(|| Timestamp::strptime("%Y-%m-%d %H:%M:%S%.f %z", text).ok());
+        .or_else(|| OFFSET_FORMATS.iter().find_map(|it| Timestamp::strptime(it, text).ok()));
     with_offset.or_else(|| {
-        let text = text.strip_suffix(" UTC").unwrap_or(text);
+        let utc = TimeZone::UTC;
+        let (text, zone) = text.strip_suffix(" UTC").map_or((text, zone), |text| (text, &utc));
         let civil = text.parse::<DateTime>().ok().or_else(|| {
             let text = text.replace(',', "");
-            let formats =
-                DATE_FORMATS.map(|date| CLOCK_FORMATS.map(|clock| [date, clock].concat()));
-            let mut parses = formats.as_flattened().iter().map(|it| strtime::parse(it, &text));
+            let formats = DATE_FORMATS
+                .iter()
+                .flat_map(|date| CLOCK_FORMATS.map(|clock| [date, clock].concat()));
+            let mut parses = formats.map(|format| strtime::parse(format, &text));
             // `%Y` takes any number, which would read 01/02/24 as a day in the year 1.
             parses.find_map(|parts| parts.ok()?.to_datetime().ok().filter(|it| it.year() >= 1000))
         })?;
-        TimeZone::UTC.to_timestamp(civil).ok()
+        zone.to_timestamp(civil).ok()
     })
 }
 

@@ -87,6 +87,11 @@ impl KeyFormat {
         self.read_leading(text)?.whole(self)
     }
 
+    /// Reads a whole key from one text for each field.
+    pub fn read_fields<'a>(&self, texts: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<u8>> {
+        self.encode(texts.into_iter().map(|text| Ok(text.into())))?.whole(self)
+    }
+
     /// Reads a key or a tuple's first fields. Those have commas between them, or are a JSON array.
     pub fn read_leading(&self, text: &OsStr) -> Result<Leading> {
         match text.as_encoded_bytes() {
@@ -140,7 +145,7 @@ impl KeyFormat {
 
     /// Whether `key` is of the type.
     pub fn admits(&self, key: &[u8]) -> bool {
-        self.decode(key).is_some()
+        self.type_name == RAW || self.decode(key).is_some()
     }
 
     /// The text that [`Self::read`] takes for `key`. One that is not of the type comes out in hex.

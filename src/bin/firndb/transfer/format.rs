@@ -90,13 +90,27 @@ impl Definition {
 }
 
 /// Rewords an error from parsing one line, which would otherwise claim to be on line 1.
-pub fn explain(error: serde_json::Error) -> anyhow::Error {
+pub fn explain(error: serde_json::Error, line: &str) -> anyhow::Error {
     let message = error.to_string();
     let column = error.column();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
     match error.classify() {
         serde_json::error::Category::Eof => anyhow!("the line ends in the middle of its JSON"),
+        serde_json::error::Category::Syntax if let Some(word) = foreign_word(line, column) => {
+            anyhow!(
+                "bad JSON at column {column}: JSON has no {word}; write null, or put it in quotes"
+            )
+        }
         serde_json::error::Category::Syntax => anyhow!("bad JSON at column {column}: {cause}"),
         _ => anyhow!("{cause}"),
     }
+}
+
+/// The word at `column`, if it is one that Python or JavaScript writes where JSON has none.
+fn foreign_word(line: &str, column: usize) -> Option<&str> {
+    const WORDS: [&str; 5] = ["NaN", "Infinity", "Inf", "None", "undefined"];
+    let is_letter = |c: char| c.is_ascii_alphabetic();
+    let start = line.get(..column)?.trim_end_matches(is_letter).len();
+    let word = line[start..].split(|c: char| !is_letter(c)).next()?;
+    WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)).then_some(word)
 }

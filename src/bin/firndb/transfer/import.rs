@@ -1,26 +1,30 @@
-//! `import`: an export, or a user's own JSON Lines.
+//! `import`: an export, a user's own JSON Lines or CSV, or another store's dump.
 //!
-//! Lines are stored in their order, so after a failure the database holds the records up to some
-//! line and none after it. The message names that line.
+//! Records are stored in their order, so after a failure the database holds those up to some line
+//! and none after it. The message names that line.
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
-use firndb::{Expiry, Uid64};
 use serde_json::json;
 
-use super::format::Marker;
+use super::fields::Mapping;
+use super::ldb::Ldb;
+use super::lmdb::{self, Lmdb};
 use super::loader::{Loader, Tally};
-use super::objects::{self, FieldPath};
+use super::objects::Objects;
 use super::restore;
-use super::taken::TakenKeys;
+use super::source::Source;
+use super::table::{Table, TableOptions};
+use super::target::{self, Duplicates};
 use crate::database::{self, Destination, Place};
+use crate::exit::Finding;
 use crate::input::{Lines, TooLong};
-use crate::key::{KeyFormat, UID64};
+use crate::key::KeyFormat;
 use crate::output::{Output, counted, quoted};
 
-/// Load an export, or JSON Lines of your own, creating the database if need be
+/// Load an export, JSON Lines, CSV, or a dump of RocksDB or LMDB, creating the database if need be
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -29,59 +33,72 @@ Examples:
   firndb import shop.db users.jsonl --keyspace users --key id --key-type u64
   firndb import shop.db orders.jsonl --keyspace orders \\
       --key /user/name --key no --key-type string,u32
-  firndb import shop.db log.jsonl --keyspace events --new-ids
+  firndb import shop.db log.jsonl --keyspace events --time at
+  firndb import shop.db prices.csv --format csv --keyspace prices --key sku --value price
+  ldb --db=old.rocksdb dump --hex | firndb import shop.db - --format ldb --keyspace users
+  mdb_dump -a old.lmdb | firndb import shop.db - --format lmdb
 
 An export's records replace those with the same keys.
-Each line of your own is one JSON object, stored byte for byte as the value.
+Without --value, a JSON line is stored byte for byte, and a row as a JSON object.
 A bad line stops the import, and the lines before it stay stored.")]
 pub struct Import {
     /// The database's folder
     db: PathBuf,
     /// The file, or - for standard input
     file: PathBuf,
+    /// What the file holds
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
     /// Refuse a line of more than this many MiB
     #[arg(long, value_name = "MIB", default_value_t = 64)]
     max_line: u32,
-    /// The keyspace to store them in
-    #[arg(long, value_name = "NAME", requires = "keyed", help_heading = OWN)]
+    /// The keyspace to store the records in. LMDB's named databases keep their names by default
+    #[arg(long, value_name = "NAME", required_if_eq("format", "ldb"), help_heading = OWN)]
     keyspace: Option<String>,
-    /// The field that holds the key: a name, or a path such as /user/id. Repeat it for a tuple
-    #[arg(long, value_name = "FIELD", group = "keyed", requires = "keyspace", help_heading = OWN)]
-    key: Vec<FieldPath>,
-    /// Store each line under a new Uid64, in the order of the file
-    #[arg(long, group = "keyed", requires = "keyspace", help_heading = OWN)]
-    new_ids: bool,
     /// A new keyspace's key type, as for put. The default is raw
-    #[arg(long, value_name = "TYPE", help_heading = OWN)]
-    #[arg(requires = "key", conflicts_with = "new_ids")]
+    #[arg(long, value_name = "TYPE", conflicts_with_all = ["new_ids", "time"], help_heading = OWN)]
     key_type: Option<KeyFormat>,
-    /// What to do with a key that an earlier line or the keyspace already has
-    #[arg(long, value_name = "ACTION", value_enum, default_value_t, help_heading = OWN)]
-    #[arg(requires = "key", conflicts_with = "new_ids")]
-    duplicates: Duplicates,
+    /// What to do with a key that an earlier line or the keyspace already has. The default is stop
+    #[arg(long, value_name = "ACTION", value_enum, conflicts_with_all = ["new_ids", "time"])]
+    #[arg(help_heading = OWN)]
+    duplicates: Option<Duplicates>,
     /// Pass over the lines before this one, to go on after a stop
-    #[arg(long, value_name = "N", requires = "keyspace", help_heading = OWN)]
+    #[arg(long, value_name = "N", help_heading = OWN)]
     from_line: Option<u64>,
+    #[command(flatten)]
+    mapping: Mapping,
+    #[command(flatten)]
+    table: TableOptions,
+    /// Expect no count at the end, which `ldb scan` does not print
+    #[arg(long, help_heading = "For ldb")]
+    no_count: bool,
 }
 
-const OWN: &str = "For JSON Lines of your own";
+const OWN: &str = "For all but an export";
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-enum Duplicates {
+enum Format {
+    /// An export or, with --keyspace, one JSON object a line
     #[default]
-    Stop,
-    Replace,
-    Skip,
+    #[value(alias = "json")]
+    Jsonl,
+    /// A table with a header, whose cells have commas, semicolons, tabs or bars between them
+    #[value(alias = "tsv")]
+    Csv,
+    /// What RocksDB's `ldb dump --hex` or `ldb scan --hex` prints
+    Ldb,
+    /// What LMDB's `mdb_dump` prints
+    Lmdb,
 }
 
 impl Import {
     pub fn run(self, out: &mut Output) -> Result<()> {
+        if let Some(misuse) = self.misuse() {
+            return Err(Finding::Usage(misuse.into()).into());
+        }
         let mut lines = Lines::open(&self.file, u64::from(self.max_line) << 20)?;
         let mut tally = Tally::default();
-        let loaded = match &self.keyspace {
-            Some(keyspace) => self.load_own(keyspace, &mut lines, &mut tally),
-            None => self.load_export(&mut lines, &mut tally),
-        };
+        let loaded = self.load(&mut lines, &mut tally);
         lines.progress.finish_and_clear();
         loaded.map_err(|error| self.stopped(error, &lines, &tally))?;
 
@@ -92,6 +109,49 @@ impl Import {
         out.either(text + ".", &json!({ "imported": tally.stored, "skipped": tally.skipped }))
     }
 
+    fn is_export(&self) -> bool {
+        self.format == Format::Jsonl && self.keyspace.is_none()
+    }
+
+    /// What is wrong with the options, given the format.
+    fn misuse(&self) -> Option<&'static str> {
+        let is_dump = matches!(self.format, Format::Ldb | Format::Lmdb);
+        let names_fields = self.mapping.has_keys() || !self.mapping.stores_whole();
+        let has_own_options =
+            self.key_type.is_some() || self.duplicates.is_some() || self.from_line.is_some();
+        if self.format != Format::Csv && self.table != TableOptions::default() {
+            Some("--delimiter, --header-line, --no-quotes and --verbatim need --format csv")
+        } else if self.format != Format::Ldb && self.no_count {
+            Some("--no-count needs --format ldb")
+        } else if is_dump {
+            names_fields
+                .then_some("a dump has no fields: its keys and values are stored as they are")
+        } else if self.is_export() {
+            has_own_options.then_some("--key-type, --duplicates and --from-line need --keyspace")
+        } else {
+            let needs = "give --keyspace NAME with --key FIELD, --new-ids or --time FIELD";
+            (!self.mapping.has_keys()).then_some(needs)
+        }
+    }
+
+    fn load(&self, lines: &mut Lines, tally: &mut Tally) -> Result<()> {
+        let mapping = &self.mapping;
+        match (self.format, self.keyspace.as_deref()) {
+            (Format::Lmdb, _) => self.load_lmdb(lines, tally),
+            (_, None) => self.load_export(lines, tally),
+            (Format::Jsonl, Some(keyspace)) => {
+                self.store(Objects::new(lines, mapping), keyspace, mapping.key_type(), tally)
+            }
+            (Format::Csv, Some(keyspace)) => {
+                let table = Table::open(lines, &self.table, mapping)?;
+                self.store(table, keyspace, mapping.key_type(), tally)
+            }
+            (Format::Ldb, Some(keyspace)) => {
+                self.store(Ldb::new(lines, !self.no_count), keyspace, None, tally)
+            }
+        }
+    }
+
     fn load_export(&self, lines: &mut Lines, tally: &mut Tally) -> Result<()> {
         lines.advance()?;
         restore::check_header(lines.text())?;
@@ -99,55 +159,40 @@ impl Import {
         Loader::run(db, tally, |loader| restore::restore(lines, loader))
     }
 
-    fn load_own(&self, keyspace: &str, lines: &mut Lines, tally: &mut Tally) -> Result<()> {
-        while lines.advance()? && lines.number() < self.from_line.unwrap_or(1) {}
-        ensure!(!Marker::is_header(lines.text()), "this is an export; import it without options");
-
-        let wanted = if self.new_ids { Some(KeyFormat::of(UID64)) } else { self.key_type.clone() };
-        let place = Place { db: self.db.clone(), keyspace: keyspace.to_owned() };
-        let destination = Destination::find(place, wanted)?;
-        let keys = destination.keys.clone();
-        ensure!(
-            self.key.len() < 2 || keys.is_tuple(),
-            "several --key fields need a tuple type, such as --key-type string,u64"
-        );
-        // A wrong option shows on the first line, and must not leave a keyspace of the wrong type.
-        match lines.text() {
-            "" => {}
-            first if self.new_ids => objects::check(first)?,
-            first => drop(self.key_of(first, &keys)?),
-        }
-
-        let (db, keyspace) = destination.open()?;
-        let log = self.new_ids.then(|| db.typed_keyspace::<Uid64>(keyspace.name())).transpose()?;
-        let mut taken = TakenKeys::new(&keyspace)?;
-        Loader::run(db, tally, |loader| {
-            while !lines.text().is_empty() {
-                let number = lines.number();
-                let line = lines.text();
-                if let Some(log) = &log {
-                    objects::check(line)?;
-                    loader.append(number, log, line.as_bytes())?;
-                } else {
-                    let key = self.key_of(line, &keys)?;
-                    if self.duplicates == Duplicates::Replace || taken.claim(&key, loader)? {
-                        loader.put(number, &keyspace, (&key, line.as_bytes()), Expiry::Never)?;
-                    } else if self.duplicates == Duplicates::Skip {
-                        loader.tally.skipped += 1;
-                    } else {
-                        let key = quoted(keys.show(&key));
-                        bail!("the key {key} is taken; --duplicates can be replace or skip");
-                    }
-                }
-                lines.advance()?;
+    fn load_lmdb(&self, lines: &mut Lines, tally: &mut Tally) -> Result<()> {
+        ensure!(lines.advance()?, "the input is empty, as it is when mdb_dump fails");
+        loop {
+            let header = lmdb::Header::read(lines)?;
+            let keyspace = self.keyspace.as_ref().or(header.name.as_ref());
+            let keyspace =
+                keyspace.context("the database has no name; give it one with --keyspace")?;
+            self.store(Lmdb::new(lines, &header), keyspace, header.key_type(), tally)?;
+            if !lines.advance()? {
+                return Ok(());
             }
-            Ok(())
-        })
+            if let Some(keyspace) = &self.keyspace {
+                bail!(
+                    "the dump goes on after its first database, which is now in {}. Without \
+                     --keyspace, each database goes to a keyspace of its own name",
+                    quoted(keyspace)
+                );
+            }
+        }
     }
 
-    fn key_of(&self, line: &str, keys: &KeyFormat) -> Result<Vec<u8>> {
-        let fields = self.key.iter().map(|field| field.find(line));
-        keys.read_json(&fields.collect::<Result<Vec<_>>>()?)
+    /// `key_type` is the one that the source needs, if it needs one.
+    fn store(
+        &self,
+        source: impl Source,
+        keyspace: &str,
+        key_type: Option<KeyFormat>,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        let place = Place { db: self.db.clone(), keyspace: keyspace.to_owned() };
+        let destination = Destination::find(place, key_type.or_else(|| self.key_type.clone()))?;
+        let destination = destination.with_epoch(self.mapping.epoch);
+        let duplicates = self.duplicates.unwrap_or_default();
+        target::store_all(source, destination, duplicates, self.from_line.unwrap_or(1), tally)
     }
 
     /// Adds where the import stopped and what it had stored by then.
@@ -161,7 +206,7 @@ impl Import {
             let records = counted(tally.stored, "record");
             let last = tally.last_line;
             message += &format!("\nStored {records}, through line {last}.");
-            if self.keyspace.is_some() {
+            if !self.is_export() {
                 message += &format!(" To go on from there, add --from-line {}.", last + 1);
             }
         } else if kind.is_some_and(|kind| kind != firndb::ErrorKind::InvalidInput) {

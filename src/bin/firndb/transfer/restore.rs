@@ -34,7 +34,7 @@ pub fn check_header(line: &str) -> Result<()> {
         }
         _ => bail!(
             "this is not the start of an export. For JSON Lines of your own, give --keyspace NAME \
-             with --key FIELD or --new-ids"
+             with --key FIELD or --new-ids. For CSV or a dump, give --format"
         ),
     }
 }
@@ -80,7 +80,7 @@ fn restore_one(lines: &mut Lines, loader: &mut Loader<'_>) -> Result<()> {
             Err(not_a_marker) => {
                 let error = std::cmp::max_by_key(not_a_marker, not_a_record, |it| it.column());
                 let is_cut = error.is_eof();
-                let error = explain(error);
+                let error = explain(error, lines.text());
                 return Err(if is_cut { error.context(CUT_SHORT) } else { error });
             }
         }

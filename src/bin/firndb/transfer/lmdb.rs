@@ -1,0 +1,157 @@
+//! Reads what LMDB's `mdb_dump` prints.
+//!
+//! Each database is a header of `name=value` lines up to `HEADER=END`, then a line for each key and
+//! each value, then `DATA=END`. Those lines start with a space, so an empty value is a space alone.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, bail, ensure};
+use firndb::Key;
+
+use super::source::{Record, Source};
+use crate::database::Destination;
+use crate::input::Lines;
+use crate::key::KeyFormat;
+use crate::output::{note, quoted};
+
+const START: &str = "VERSION=";
+const HEADER_END: &str = "HEADER=END";
+const DATA_END: &str = "DATA=END";
+/// The size of the value under which the main database lists a named one, on a 64-bit machine.
+const DESCRIPTOR_BYTES: usize = 48;
+
+/// What a dump says of one database.
+#[derive(Default)]
+pub struct Header {
+    pub name: Option<String>,
+    /// It was dumped with `-p`, as text in place of hex.
+    is_printed: bool,
+    /// A key may have several values.
+    has_duplicates: bool,
+    /// Keys are numbers in the machine's byte order.
+    has_integer_keys: bool,
+}
+
+impl Header {
+    /// Reads a header from its first line, which `lines` is on.
+    pub fn read(lines: &mut Lines) -> Result<Self> {
+        let first = lines.text().trim();
+        match first.strip_prefix(START) {
+            Some("3") => {}
+            Some(other) => bail!("the dump has version {}, and only 3 is known", quoted(other)),
+            None => bail!("what mdb_dump prints starts with {START}3, not {}", quoted(first)),
+        }
+        let mut header = Self::default();
+        while lines.advance()? && lines.has_line_end() {
+            let line = lines.text();
+            if line.trim_end() == HEADER_END {
+                return Ok(header);
+            }
+            let not_a_setting = || format!("{} does not belong in a dump's header", quoted(line));
+            let (setting, value) = line.split_once('=').with_context(not_a_setting)?;
+            match (setting, value.trim_end()) {
+                ("database", _) => header.name = Some(value.to_owned()),
+                ("format", "bytevalue") => header.is_printed = false,
+                ("format", "print") => header.is_printed = true,
+                ("format", other) => bail!("the format {} is unknown", quoted(other)),
+                ("duplicates" | "dupsort", "1") => header.has_duplicates = true,
+                ("integerkey", "1") => header.has_integer_keys = true,
+                _ => {}
+            }
+        }
+        bail!("the dump is cut short: {HEADER_END} is missing")
+    }
+
+    /// The key type that the database needs, if no other will do.
+    pub fn key_type(&self) -> Option<KeyFormat> {
+        self.has_duplicates.then(|| KeyFormat::of(&<(Vec<u8>, Vec<u8>)>::name()))
+    }
+
+    fn decode(&self, line: &str) -> Result<Vec<u8>> {
+        let not_data = || format!("{} is not a key or value as mdb_dump prints it", quoted(line));
+        let text = line.strip_prefix(' ').with_context(not_data)?;
+        if !self.is_printed {
+            return hex::decode(text.trim_end()).ok().with_context(not_data);
+        }
+        // Some releases of `mdb_dump` escape a backslash and some do not, and a dump does not say which.
+        ensure!(!text.contains('\\'), "a backslash is ambiguous; run mdb_dump without -p");
+        Ok(text.into())
+    }
+}
+
+/// The records of one database.
+pub struct Lmdb<'a> {
+    lines: &'a mut Lines,
+    header: &'a Header,
+    key: Vec<u8>,
+    value: Vec<u8>,
+    /// Whether all values so far have the size of a descriptor. None before the first.
+    is_all_descriptors: Option<bool>,
+}
+
+impl<'a> Lmdb<'a> {
+    pub fn new(lines: &'a mut Lines, header: &'a Header) -> Self {
+        Self { lines, header, key: Vec::new(), value: Vec::new(), is_all_descriptors: None }
+    }
+
+    /// Fails unless the current line is whole and of this database.
+    fn check_uncut(&self) -> Result<()> {
+        let is_whole = self.lines.has_line_end() && !self.lines.text().starts_with(START);
+        ensure!(is_whole, "the dump is cut short: {DATA_END} is missing");
+        Ok(())
+    }
+
+    fn remark(&self) {
+        match &self.header.name {
+            None if self.is_all_descriptors == Some(true) => note(
+                "These records may be only the list of LMDB's named databases. If so, \
+                 `mdb_dump -a` prints what is in them.",
+            ),
+            name if self.header.has_duplicates => note(format_args!(
+                "{} allows several values for a key, so each pair is stored as the key (key, value).",
+                name.as_ref().map_or("The database".into(), quoted)
+            )),
+            _ => {}
+        }
+    }
+}
+
+impl Source for Lmdb<'_> {
+    fn advance(&mut self) -> Result<bool> {
+        self.lines.advance()?;
+        if self.lines.text().trim_end() == DATA_END {
+            self.lines.progress.suspend(|| self.remark());
+            return Ok(false);
+        }
+        self.check_uncut()?;
+        self.key = self.header.decode(self.lines.text())?;
+
+        self.lines.advance_to_any()?;
+        self.check_uncut()?;
+        // To pass over this line, or to take it for a value, could pair all later lines wrongly.
+        ensure!(
+            !self.lines.text().is_empty(),
+            "the line of a value is blank. An empty value is one space, which an editor may have removed"
+        );
+        self.value = self.header.decode(self.lines.text())?;
+        *self.is_all_descriptors.get_or_insert(true) &= self.value.len() == DESCRIPTOR_BYTES;
+        Ok(true)
+    }
+
+    fn line(&self) -> u64 {
+        self.lines.number()
+    }
+
+    fn record(&self, destination: &Destination) -> Result<Record<'_>> {
+        let keys = &destination.keys;
+        if self.header.has_duplicates {
+            let pair = keys.read_fields([&self.key[..], &self.value[..]])?;
+            return Record::dumped(pair.into(), Cow::default(), keys);
+        }
+        let mut key = Cow::from(&self.key);
+        if self.header.has_integer_keys && matches!(&*keys.type_name, "u32" | "u64") {
+            key.to_mut().reverse();
+        }
+        Record::dumped(key, Cow::from(&self.value), keys)
+    }
+}
