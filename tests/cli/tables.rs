@@ -29,6 +29,9 @@ fn a_table_as_a_spreadsheet_saves_it_gives_the_same_records() {
         assert_eq!(values(IN_ORDER, file), RECORDS, "{file}");
     }
     assert_eq!(values(BY_ID, format!("Saved by,Al\nOn,Monday\n{CLEAN}")), RECORDS);
+    Tool::new()
+        .feed(IN_ORDER, format!("{CLEAN}Total,,7\n"))
+        .noting("Line 4 looks like a row of totals");
 }
 
 #[test]

@@ -42,9 +42,9 @@ struct Load {
 Example:
   firndb bench /var/lib/shop
 
-Records have scattered 16-byte keys and 100-byte values. It needs up to 500 MiB, in folders named
-firndb-bench-*, which it deletes. A synced commit survives a power cut. A deferred one survives a
-killed process, and is synced within a second.")]
+Records have scattered 16-byte keys and 100-byte values. It needs some hundred MiB, in folders
+named firndb-bench-*, which it deletes. A synced commit survives a power cut. A deferred one
+survives a killed process, and is synced within a second.")]
 pub struct Bench {
     /// A folder on the disk to measure. What is in it is left alone
     dir: PathBuf,

@@ -3,15 +3,15 @@
 //! `dump` prints `0xKEY ==> 0xVALUE` and ends with a count. `scan` has no count. Older releases of it
 //! print `0xKEY : 0xVALUE`, and newer ones the arrow, so theirs looks like a dump that was cut short.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::source::{Record, Source};
+use super::source::{Record, Source, from_hex};
 use crate::database::Destination;
 use crate::input::Lines;
 use crate::output::{counted, quoted};
 
 const ARROW: &str = "==>";
-const COLON: &str = ":";
+const COLON: &str = " : ";
 const COUNT: &str = "Keys in range:";
 
 pub struct Ldb<'a> {
@@ -50,7 +50,7 @@ impl Source for Ldb<'_> {
                 self.lines.has_line_end(),
                 "the dump is cut short: its last line has no line end. If that line is whole, add one"
             );
-            self.uncounted += u64::from(line.split_ascii_whitespace().nth(1) == Some(ARROW));
+            self.uncounted += u64::from(line.contains(ARROW));
             return Ok(true);
         }
         ensure!(!self.is_empty, "the input is empty, as it is when ldb fails");
@@ -68,17 +68,17 @@ impl Source for Ldb<'_> {
 
     fn record(&self, destination: &Destination) -> Result<Record<'_>> {
         let line = self.lines.text();
-        let mut words = line.split_ascii_whitespace();
-        let (key, value) = match [(); 4].map(|()| words.next()) {
-            [Some(key), Some(ARROW | COLON), Some(value), None] => (key, value),
-            _ => bail!("{} is not a record of `ldb dump --hex` or `ldb scan --hex`", quoted(line)),
-        };
+        let pair = line.split_once(ARROW).or_else(|| line.split_once(COLON));
+        let (key, value) = pair.with_context(|| {
+            format!("{} is not a record of `ldb dump --hex` or `ldb scan --hex`", quoted(line))
+        })?;
         Record::dumped(unhex(key)?.into(), unhex(value)?.into(), &destination.keys)
     }
 }
 
 fn unhex(word: &str) -> Result<Vec<u8>> {
-    let bytes = word.strip_prefix("0x").and_then(|digits| hex::decode(digits).ok());
+    let word = word.trim();
+    let bytes = word.strip_prefix("0x").and_then(from_hex);
     bytes.with_context(|| match word.contains(":0x") {
         true => "the record has wide columns, and only plain values can be imported".into(),
         false => format!("{} is not in hex; run ldb with --hex", quoted(word)),

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, bail, ensure};
 use firndb::Key;
 
-use super::source::{Record, Source};
+use super::source::{Record, Source, from_hex};
 use crate::database::Destination;
 use crate::input::Lines;
 use crate::key::KeyFormat;
@@ -71,7 +71,7 @@ impl Header {
         let not_data = || format!("{} is not a key or value as mdb_dump prints it", quoted(line));
         let text = line.strip_prefix(' ').with_context(not_data)?;
         if !self.is_printed {
-            return hex::decode(text.trim_end()).ok().with_context(not_data);
+            return from_hex(text.trim_end()).with_context(not_data);
         }
         // Some releases of `mdb_dump` escape a backslash and some do not, and a dump does not say which.
         ensure!(!text.contains('\\'), "a backslash is ambiguous; run mdb_dump without -p");

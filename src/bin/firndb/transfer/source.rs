@@ -49,3 +49,9 @@ impl<'a> Record<'a> {
         Ok(Self { key: RecordKey::Given(key), value })
     }
 }
+
+/// Faster than `hex::decode`, whose vector grows as it goes.
+pub fn from_hex(digits: &str) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; digits.len() / 2];
+    hex::decode_to_slice(digits, &mut bytes).ok().map(|()| bytes)
+}

@@ -17,7 +17,7 @@ use super::source::{Record, Source};
 use crate::database::Destination;
 use crate::input::Lines;
 use crate::key::KeyFormat;
-use crate::output::quoted;
+use crate::output::{note, quoted};
 use header::Header;
 use rows::{Dialect, Rows};
 
@@ -95,9 +95,22 @@ impl<'a> Table<'a> {
     }
 }
 
+fn is_total(cell: &str) -> bool {
+    let labels = ["total", "totals", "grand total", "sum"];
+    labels.iter().any(|label| label.eq_ignore_ascii_case(cell.trim()))
+}
+
 impl Source for Table<'_> {
     fn advance(&mut self) -> Result<bool> {
-        self.rows.advance()
+        let may_be_total = self.rows.cells().get(0).is_some_and(is_total);
+        let line = self.rows.line();
+        let has_row = self.rows.advance()?;
+        if may_be_total && !has_row {
+            note(format_args!(
+                "Line {line} looks like a row of totals, and was taken for a record."
+            ));
+        }
+        Ok(has_row)
     }
 
     fn line(&self) -> u64 {
