@@ -37,7 +37,7 @@ pub enum ErrorKind {
     Exhausted,
     /// Background work panicked. Writes are refused until the database is reopened.
     Panicked,
-    /// A follower has fallen behind: entries after its position have passed their retention.
+    /// A follower has fallen behind: what comes after its position is no longer kept.
     Gone,
     /// A stored value is not what its keyspace's codec expects. The message names its key.
     Decode,
@@ -106,6 +106,22 @@ impl Error {
     fn corrupt_at(path: &Path, offset: u64, message: String) -> Self {
         let place = Some((path.to_owned(), offset));
         Self(Arc::new(Details { kind: ErrorKind::Corruption, message, place, io: None }))
+    }
+
+    /// For damage that has no offset. `what` goes on from the file's name.
+    #[cold]
+    pub(crate) fn damaged(path: &Path, what: impl Display) -> Self {
+        let message = format!("{} {what}", path.display());
+        let place = Some((path.to_owned(), 0));
+        Self(Arc::new(Details { kind: ErrorKind::Corruption, message, place, io: None }))
+    }
+
+    /// The same error, with more said after it.
+    #[cold]
+    pub(crate) fn and(&self, more: impl Display) -> Self {
+        let Details { kind, message, place, .. } = &*self.0;
+        let message = format!("{message}; {more}");
+        Self(Arc::new(Details { kind: *kind, message, place: place.clone(), io: None }))
     }
 
     #[cold]

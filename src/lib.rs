@@ -37,6 +37,8 @@
 //! | write what depends on a read | [`Db::transact`], [`Keyspace::compare_and_swap`], [`Keyspace::merge`] |
 //! | keep a log or a queue | [`Keyspace::append`], [`Keyspace::wait_after`], [`Keyspace::pop_first`] |
 //! | get rid of old data | [`Keyspace::delete_range`], [`Keyspace::put_expiring`], [`KeyspaceOptions::retention`] |
+//! | follow changes, here or from another process | [`Feed`], [`Consumer`], [`Db::catch_up`] |
+//! | back up, and restore to any moment | [`Db::back_up_continuously`], [`Repository`] |
 //! | load, copy or rescue a database | [`BulkLoad`], [`Db::checkpoint`], [`Db::verify`], [`Db::repair`] |
 //! | make IDs or short links | [`Uid64Generator`], `shorturl` |
 //!
@@ -51,6 +53,7 @@
 //! | `uuid` | `Uuid` as a key type |
 //! | `serde` | serialization of [`Stats`], and of the ID and code types |
 //! | `metrics` | `Db::record_metrics`, for the `metrics` crate and so for Prometheus |
+//! | `object-store` | backups to S3, Google Cloud Storage and Azure |
 //! | `openraft` | the `raft` module: log storage and a state machine for openraft |
 //! | `cli` | the `firndb` command-line tool |
 
@@ -61,6 +64,7 @@ mod engine;
 mod env;
 mod error;
 mod format;
+mod history;
 mod key;
 mod maintenance;
 mod memtable;
@@ -79,7 +83,9 @@ mod wal;
 
 pub use api::append::NewId;
 pub use api::batch::Batch;
+pub use api::consumer::Consumer;
 pub use api::db::Db;
+pub use api::feed::Feed;
 pub use api::iter::{Cursor, Iter, Keys};
 pub use api::keyspace::{BulkLoad, Estimate, Expiry, Keyspace, KeyspaceOptions};
 pub use api::options::Options;
@@ -95,7 +101,12 @@ pub use env::meters::Latency;
 pub use error::{Error, ErrorKind, Result};
 pub use format::entry::MAX_VALUE_LEN;
 pub use format::filter::Verdict;
+pub use format::number::Position;
 pub use format::operator::COUNTER;
+pub use history::backup::{
+    BackupStats, Keep, Moment, Pruned, Repository, RestorePoint, RestoreProgress, RestoreTo, Span,
+};
+pub use history::{Change, Changes, Commit, Operation};
 pub use key::order::MAX_KEY_LEN;
 pub use key::{AsKey, AsPrefix, Key, KeyBounds, KeyBuf, KeyType, Prefixes, Raw};
 pub use maintenance::{Damage, KeyspaceStats, LevelStats, RepairReport, Stats, SuspectRange};

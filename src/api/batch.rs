@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::api::append::{Append, NewIds};
+use crate::api::consumer::Consumer;
 use crate::api::keyspace::{Expiry, Keyspace};
 use crate::api::pending::Pending;
 use crate::commit::{Durability, Latest, Minter};
@@ -13,7 +14,7 @@ use crate::engine::{Engine, Wait, Written};
 use crate::env::clock::Timestamp;
 use crate::error::{Error, Result};
 use crate::format::entry::Entry;
-use crate::format::number::KeyspaceId;
+use crate::format::number::{KeyspaceId, Position};
 use crate::format::ops::{self, Ops};
 use crate::key::order::KeyRange;
 use crate::key::{AsKey, AsPrefix, KeyBounds};
@@ -140,6 +141,13 @@ impl Batch {
         self.add(keyspace, |ops, space| {
             ops.delete_range(space, &prefix.with_prefix(KeyRange::prefixed))
         });
+    }
+
+    /// As [`Consumer::advance`], so that a consumer moves along with its own writes or not at all.
+    pub fn advance(&mut self, consumer: &Consumer, position: Position) {
+        if self.refused.is_none() {
+            self.refused = consumer.add_advance(&self.running, &mut self.ops, position).err();
+        }
     }
 
     /// How many writes it holds.

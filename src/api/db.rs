@@ -293,7 +293,8 @@ impl Db {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn stats(&self) -> Result<Stats> {
-        Stats::of(self.engine())
+        self.engine().health().check_open()?;
+        Stats::of(self.engine(), self.shipper().map(|shipper| shipper.stats()))
     }
 
     /// Gives the figures of [`Self::stats`] to the recorder of the `metrics` crate, under names that

@@ -1,8 +1,11 @@
 //! The handles that programs hold.
 
 pub(crate) mod append;
+pub(crate) mod backups;
 pub(crate) mod batch;
+pub(crate) mod consumer;
 pub(crate) mod db;
+pub(crate) mod feed;
 pub(crate) mod iter;
 pub(crate) mod keyspace;
 pub(crate) mod options;

@@ -52,7 +52,8 @@ impl Options {
 
     /// Opens the database without writing anything, even beside a writer in another process.
     ///
-    /// It shows one moment for good, which includes every commit acknowledged before the open.
+    /// It shows every commit acknowledged before the open, and stays at that moment until it
+    /// [catches up](crate::Db::catch_up).
     ///
     /// ```
     /// # use firndb::Db;

@@ -15,7 +15,7 @@ use crate::engine::background::Running;
 use crate::env::clock::Timestamp;
 use crate::env::lock::Mutex;
 use crate::error::{Error, Result};
-use crate::format::number::Seq;
+use crate::format::number::{Position, Seq};
 use crate::format::operator;
 use crate::key::order::KeyRange;
 use crate::key::{AsKey, AsPrefix, KeyBounds, KeyType};
@@ -110,6 +110,12 @@ impl Snapshot {
     fn walk<K, V>(&self, over: &Keyspace<K, V>, range: KeyRange) -> Result<Walk> {
         over.binding.check_belongs_to(&self.running)?;
         Walk::new(over.binding.clone(), &self.state(), range)
+    }
+
+    /// The position of its moment. A [feed](crate::Db::changes_after) from there has just the commits
+    /// that it lacks.
+    pub fn position(&self) -> Position {
+        Position::of(self.seq)
     }
 
     /// As [`Keyspace::get`].

@@ -288,9 +288,8 @@ impl Pipeline {
         self.context.alarms.log.ring();
     }
 
-    /// Holds back all commits, and seals those so far. Returns the place that is left for a bulk
-    /// load of `space`.
-    pub fn pause(&self, space: KeyspaceId) -> Result<Seq> {
+    /// Holds back all commits, and seals those so far, for a bulk load of `space`.
+    pub fn pause(&self, space: KeyspaceId) -> Result<()> {
         self.writer.0.lock().pause(&self.context, space)
     }
 
@@ -320,7 +319,33 @@ impl Pipeline {
 
     /// Applies a logged commit, as if it were being made again.
     pub fn replay(&self, record: &Record<'_>) {
-        self.writer.0.lock().apply(&self.context, record.ops, |_, _| {});
+        self.writer.0.lock().replay(&self.context, record);
+    }
+
+    /// For a reader: a pipeline that nobody sees, in which to replay the logs of a newer manifest.
+    pub fn successor(&self, version: Arc<Version>, catalog: Arc<Catalog>) -> Self {
+        let view =
+            View { memtables: Vec::new(), version: version.clone(), catalog: catalog.clone() };
+        let context = Context { published: Arc::new(Published::new(view)), ..self.context.clone() };
+        Self::new(context, &version, catalog)
+    }
+
+    /// Goes on with the state of a [`Self::successor`], and shows it all at once.
+    pub fn give_way_to(&self, successor: Self) {
+        let mut writer = self.writer.0.lock();
+        *writer = successor.writer.0.into_inner();
+        let view = View::clone(&successor.context.published.view());
+        self.context.published.change(|former| *former = view);
+    }
+
+    /// For a reader: shows all that has been replayed, of which the writer has synced up to `durable`.
+    pub fn reveal_replayed(&self, durable: Seq) {
+        let last = self.writer.0.lock().last();
+        let published = &self.context.published;
+        if last > published.visible() || durable.min(last) > self.durable() {
+            self.sync.advance(durable.min(last));
+            published.reveal(last);
+        }
     }
 
     /// Takes over the replayed logs. Unless they are `clean`, commits wait until they are flushed.

@@ -1,6 +1,6 @@
 //! Closing a database cleanly.
 
-use super::Engine;
+use super::{Engine, Follower};
 use crate::env::fs::Name;
 use crate::error::Result;
 use crate::format::number::Seq;
@@ -17,6 +17,7 @@ impl Engine {
         self.lines.dissolve();
         self.compactor.await_running();
         self.flusher.await_running();
+        self.parts.follower.iter().for_each(Follower::close);
         let sealed = if self.config.read_only { Ok(()) } else { self.seal() };
         self.parts.commits.close();
         self.parts.versions.close();

@@ -1,7 +1,7 @@
 //! Runs flushes, one at a time. A bulk load's tables join the database by way of one.
 
+use super::history::keeper;
 use super::{LogSupply, Parts};
-use crate::commit::Sealed;
 use crate::compaction::write_memtables;
 use crate::env::lock::FairMutex;
 use crate::error::Result;
@@ -65,12 +65,16 @@ impl Flusher {
         space: KeyspaceId,
         drafts: Vec<Draft>,
     ) -> Result<()> {
+        let copy = keeper::copy_load_ahead(parts, space, &drafts)?;
         self.exclusive(parts, || {
             // A log that is being added must arrive first, to be retired with the others.
-            let place = logs.between_logs(|| parts.commits.pause(space))?;
-            let trees = vec![(space, TreeEdit::Add(drafts))];
-            let edit = Edit { flushed: Some(place), trees, ..Edit::default() };
-            let ingested = flush_sealed(parts).and_then(|()| parts.apply(edit));
+            logs.between_logs(|| parts.commits.pause(space))?;
+            let ingested = flush_sealed(parts).and_then(|()| {
+                let place = parts.commits.status().last.plus(1);
+                let kept = Some(keeper::keep_load(parts, space, &drafts, place, copy)?);
+                let trees = vec![(space, TreeEdit::Add(drafts))];
+                parts.apply(Edit { flushed: Some(place), trees, kept, ..Edit::default() })
+            });
             parts.commits.resume();
             ingested
         })
@@ -95,11 +99,14 @@ fn seal_and_flush(parts: &Parts) -> Result<()> {
 
 fn flush_sealed(parts: &Parts) -> Result<()> {
     parts.health.check_sound()?;
-    let Some(Sealed { cut, logs }) = parts.commits.sealed() else { return Ok(()) };
+    let Some(sealed) = parts.commits.sealed() else { return Ok(()) };
+    let cut = &sealed.cut;
     let write = || write_memtables(&parts.store, &cut.view, cut.seq, cut.horizon);
-    let added = parts.health.guarded(write)?.into_edit(cut.seq, cut.view.catalog.clone());
-    let edit = Edit { removed_logs: logs, ..added };
+    let flushed = sealed.gap.map_or(cut.seq, |gap| gap.through);
+    let mut edit = parts.health.guarded(write)?.into_edit(flushed, cut.view.catalog.clone());
+    keeper::keep_logs(parts, &sealed, &mut edit)?;
+    edit.removed_logs.clone_from(&sealed.logs);
     log::debug!("flushed {} memtables, through operation {}", cut.view.memtables.len(), cut.seq.0);
-    drop(cut);
+    drop(sealed);
     parts.apply(edit)
 }

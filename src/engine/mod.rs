@@ -1,7 +1,7 @@
 //! An open database: puts the parts together, and does for a commit what it is waiting for.
 //!
 //! Each lock is private to one part. They are taken in this order: the turn to append, the
-//! compactor's, the flusher's, the log supply's or the ID lease's, the manifest's, and the writer's.
+//! compactor's, the flusher's or the follower's, the log supply's or the ID lease's, the manifest's, and the writer's.
 //! A thread that needs a flush, a compaction or a log does that work itself, or queues behind the
 //! thread that is doing it. So every wait ends with the work's own result, error or not.
 
@@ -10,6 +10,7 @@ mod close;
 mod compactor;
 mod config;
 mod flusher;
+mod history;
 mod log_supply;
 pub(crate) mod open;
 mod snapshots;
@@ -24,6 +25,8 @@ pub use compactor::CompactionProgress;
 use compactor::{Compactor, Observer, Scope};
 pub(crate) use config::Config;
 use flusher::Flusher;
+use history::{Bookmarks, Follower};
+pub(crate) use history::{Keyspaces, Load, Reach, Step, Tail, check_kept};
 use log_supply::LogSupply;
 pub(crate) use snapshots::PinnedView;
 use snapshots::Snapshots;
@@ -73,6 +76,9 @@ struct Parts {
     versions: Arc<VersionSet>,
     commits: Pipeline,
     snapshots: Snapshots,
+    bookmarks: Bookmarks,
+    /// Only in a read-only database.
+    follower: Option<Follower>,
 }
 
 impl Parts {
@@ -118,11 +124,22 @@ impl Engine {
         let versions =
             VersionSet::new(store.clone(), health.clone(), clock.clone(), manifest, lock);
         let versions = Arc::new(versions);
-        let snapshots = Snapshots::default();
+        let follower = config.read_only.then(|| Follower::new(config.operators.clone()));
         Self {
             config,
             ids: IdAllocator::new(clock.clone(), versions.clone()),
-            parts: Parts { store, health, clock, published, alarms, versions, commits, snapshots },
+            parts: Parts {
+                store,
+                health,
+                clock,
+                published,
+                alarms,
+                versions,
+                commits,
+                snapshots: Snapshots::default(),
+                bookmarks: Bookmarks::default(),
+                follower,
+            },
             logs: LogSupply::default(),
             flusher: Flusher::default(),
             compactor: Compactor::default(),
@@ -165,6 +182,10 @@ impl Engine {
         self.parts.versions.manifest().last_format_1_file
     }
 
+    pub fn manifest(&self) -> Arc<Manifest> {
+        self.parts.versions.manifest()
+    }
+
     pub fn identity(&self) -> Option<Identity> {
         self.parts.versions.manifest().identity
     }
@@ -197,7 +218,11 @@ impl Engine {
         self.health().check_open()?;
         let cut = self.commits().cut();
         self.health().check_open()?;
-        Ok((cut, self.ids.used()))
+        let id_leases = match self.config.read_only {
+            true => self.manifest().id_leases.clone(),
+            false => self.ids.used(),
+        };
+        Ok((cut, id_leases))
     }
 
     /// Moves every commit so far into tables, and leaves no log.
@@ -234,6 +259,7 @@ impl Engine {
     /// Moves all that has been committed so far to the bottom level, and erases what is dead.
     pub fn compact(&self, scope: Scope, observer: &mut Observer<'_>) -> Result<ControlFlow<()>> {
         self.flush_all()?;
+        self.with_room(|| self.erase_history())?;
         let mut tour = || self.compactor.tour(&self.parts, &self.logs, &scope, observer);
         let (verdict, damage) = match tour() {
             Err(error) if error.is_disk_full() => {
@@ -294,6 +320,7 @@ impl Engine {
     fn reclaim(&self) -> log_supply::Spending<'_> {
         let spending = self.logs.spend_reserve(&self.parts);
         // Whoever asked tries again, and so meets any error that lasts.
+        let _ = self.trim_history();
         let _ = self.flusher.flush_all(&self.parts);
         let weight = || self.published().view().version.weight();
         let enough = weight().saturating_sub(RECLAIMED_TABLES * self.store().sizes.table);

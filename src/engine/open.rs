@@ -4,13 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Config, Engine, strays};
-use crate::env::fs::{Access, Folder, Listing, Name};
+use crate::env::fs::{Access, Folder, Listing, Lock, Name};
 use crate::env::memory::{Account, SharedMemory};
 use crate::env::sizes::{MIN_MEMORY_LIMIT, Sizes};
 use crate::env::timekeeper::Timeline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::encoding::Format;
 use crate::format::number::Seq;
+use crate::format::operator::Operators;
 use crate::table::Store;
 use crate::version::manifest::Manifest;
 use crate::version::{Edit, IdLease};
@@ -91,19 +92,22 @@ fn open_or_create(store: Arc<Store>, config: Config, mut empty: Manifest) -> Res
     } else {
         Manifest::read(&store, &config.operators)?
     };
-    if let Some(missing) =
-        manifest.names().into_iter().filter(|name| !listing.ours.contains(name)).min()
-    {
+    check_finished(folder, &manifest)?;
+    // Only the feed rests on kept changes.
+    let is_missing =
+        |name: &Name| !matches!(name, Name::Changes(_)) && !listing.ours.contains(name);
+    if let Some(missing) = manifest.names().into_iter().filter(is_missing).min() {
         return Err(folder.missing(missing));
     }
-    let logs = open_logs(folder, &manifest)?;
+    let mut logs = open_logs(folder, &manifest)?;
     let strays = strays::find(&store, &listing, &manifest)?;
     // A folder's first manifest, such as a checkpoint's, lists no log and looks closed even if its
     // writer died before the sync.
     let was_closed = manifest.sealed >= Some(manifest.version.flushed) && !manifest.logs.is_empty();
     let format = manifest.format;
     let engine = Engine::new(config, store, manifest, Some(lock));
-    engine.replay(logs)?;
+    engine.replay(&mut logs)?;
+    drop(logs);
 
     if !is_new && !was_closed || !strays.is_empty() {
         // The manifest's rename may not be synced. Its tables count as durable from here on, and
@@ -123,11 +127,36 @@ fn open_or_create(store: Arc<Store>, config: Config, mut empty: Manifest) -> Res
 }
 
 fn open_read_only(store: Arc<Store>, config: Config) -> Result<Engine> {
-    let (manifest, logs) = take_hold(&store, &config)?;
-    let logs = logs?;
-    let engine = Engine::new(config, store.clone(), manifest, None);
-    engine.replay(logs)?;
+    let manifest = read_manifest(&store, &config)?;
+    check_finished(&store.folder, &manifest)?;
+    let (manifest, logs) = take_hold(manifest, &store, &config.operators)?;
+    let engine = Engine::new(config, store, manifest, None);
+    engine.begin_following(logs)?;
     Ok(engine)
+}
+
+/// Opens a folder that a restore has given its files. It stays unfinished until an edit says otherwise.
+pub(crate) fn open_unfinished(
+    store: Arc<Store>,
+    config: Config,
+    mut manifest: Manifest,
+    lock: Lock,
+) -> Result<Engine> {
+    manifest.identity = None;
+    manifest.is_unfinished = true;
+    store.folder.sync()?;
+    manifest.write(&store.folder)?;
+    Ok(Engine::new(config, store, manifest, Some(lock)))
+}
+
+fn check_finished(folder: &Folder, manifest: &Manifest) -> Result<()> {
+    if !manifest.is_unfinished {
+        return Ok(());
+    }
+    let dir = folder.dir.display();
+    Err(Error::invalid(format!(
+        "{dir} holds a restore that was not finished: delete it and restore again"
+    )))
 }
 
 /// Reads the manifest of a database that is not locked.
@@ -139,48 +168,48 @@ pub(crate) fn read_manifest(store: &Arc<Store>, config: &Config) -> Result<Manif
     })
 }
 
-/// Reads the manifest and opens its files, beside a writer that may delete them. A failure to open
-/// one stands only if the manifest has not changed meanwhile.
-fn take_hold<'s>(
-    store: &'s Arc<Store>,
-    config: &Config,
-) -> Result<(Manifest, Result<Vec<LogReader<'s>>>)> {
-    let folder = &*store.folder;
+/// Opens a manifest's files, beside a writer that may delete them. A failure to open one stands only
+/// if the manifest has not changed meanwhile.
+pub(super) fn take_hold(
+    mut manifest: Manifest,
+    store: &Arc<Store>,
+    operators: &Operators,
+) -> Result<(Manifest, Vec<LogReader>)> {
+    let folder = &store.folder;
     let open_all = |manifest: &Manifest| {
         let logs = open_logs(folder, manifest)?;
         manifest.version.files().try_for_each(|it| it.file.take_hold()).map(|()| logs)
     };
-    let mut manifest = read_manifest(store, config)?;
     let mut held = open_all(&manifest);
     for _ in 0..MAX_RACES {
         if held.is_ok() {
             break;
         }
-        let latest = Manifest::read(store, &config.operators)?;
+        let latest = Manifest::read_after(&manifest.version, store, operators)?;
         if latest.names() == manifest.names() {
             break;
         }
         manifest = latest;
         held = open_all(&manifest);
     }
-    Ok((manifest, held))
+    Ok((manifest, held?))
 }
 
-pub(crate) fn open_logs<'f>(folder: &'f Folder, manifest: &Manifest) -> Result<Vec<LogReader<'f>>> {
+pub(crate) fn open_logs(folder: &Arc<Folder>, manifest: &Manifest) -> Result<Vec<LogReader>> {
     manifest.logs.iter().map(|&number| LogReader::open(folder, number)).collect()
 }
 
 impl Engine {
     /// Applies the logs' commits, as if they were being made again.
-    fn replay(&self, mut logs: Vec<LogReader<'_>>) -> Result<()> {
+    fn replay(&self, logs: &mut Vec<LogReader>) -> Result<()> {
         let commits = self.commits();
         let (flushed, sealed) = {
             let manifest = self.parts.versions.manifest();
             (manifest.version.flushed, manifest.sealed)
         };
-        let mut may_flush = !self.config.read_only;
+        let mut may_flush = true;
         let mut last_time = None;
-        let last = wal::replay(&mut logs, flushed, sealed, |record| {
+        let last = wal::replay(logs, flushed, sealed, |record| {
             if commits.make_room_to_replay(&record) && may_flush {
                 match self.flusher.flush_for_room(&self.parts) {
                     // Going over the memory limit is better than not opening.
@@ -201,11 +230,11 @@ impl Engine {
             let until =
                 last_time.map_or(String::new(), |time| format!(", up to Unix time {} ms", time.0));
             log::info!("replayed {count} operations from logs that were not closed{until}");
-        } else if let Some(log) = logs.last().filter(|_| !self.config.read_only) {
+        } else if let Some(log) = logs.last() {
             resumed = Log::resume(&self.store().folder, log, last)?;
         }
         logs.pop_if(|_| resumed.is_some());
-        commits.finish_replay(Logs::recovered(&logs, last, resumed), is_clean);
+        commits.finish_replay(Logs::recovered(logs, last, resumed), is_clean);
         Ok(())
     }
 }

@@ -43,7 +43,11 @@ fn is_marked(store: &Store, name: Name, may_be_of_format_1: bool) -> Result<bool
         Name::Table(..) => Footer::is_in(&store.folder, name, Magic::TABLE),
         Name::Pack(_) => Footer::is_in(&store.folder, name, Magic::PACK),
         Name::Edits(_) => Footer::is_in(&store.folder, name, Magic::EDITS),
-        Name::Log(number) => Ok(LogReader::open(&store.folder, number)?.header()?.is_some()),
-        Name::Format1Temp(_) | Name::Lock | Name::Manifest | Name::Reserve => Ok(false),
+        Name::Log(_) | Name::Changes(_) => {
+            Ok(LogReader::open_named(&store.folder, name)?.header()?.is_some())
+        }
+        Name::Object(_) | Name::Format1Temp(_) | Name::Lock | Name::Manifest | Name::Reserve => {
+            Ok(false)
+        }
     }
 }

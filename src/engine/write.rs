@@ -174,8 +174,9 @@ impl Engine {
             }
             has_reclaimed = true;
             privileges.skips_compaction = ops.only_deletes();
+            let suspension = ops.only_deletes().then(|| self.suspend_history());
             let reclaimed = self.commits().stall(|| self.reclaim());
-            spending = ops.only_deletes().then_some(reclaimed);
+            spending = suspension.map(|suspension| (reclaimed, suspension));
         }
     }
 
@@ -255,6 +256,7 @@ impl Engine {
             let write_value = |stack: Stack<'_>, ops: &mut Ops| {
                 let Some(found) = stack.get(&key)? else { return Ok(()) };
                 let Entry { kind, time, .. } = found.entry();
+                ops.is_internal = true;
                 found.with_value(|value| ops.write(space, &key, Entry::plain(kind, time, value)))?
             };
             // This changes nothing that a reader could tell, so nothing is lost if it fails.

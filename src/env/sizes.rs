@@ -60,6 +60,11 @@ impl Sizes {
         (bytes / 24).clamp(self.table, 4 * self.bottom_table(bytes))
     }
 
+    /// About the most that one object of a backup holds.
+    pub fn backup_object(&self) -> usize {
+        self.table as usize / 4
+    }
+
     /// A table that is shorter than this may go into a pack.
     pub fn packed_table(&self) -> u64 {
         self.write_buffer as u64 / 2

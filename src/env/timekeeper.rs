@@ -7,6 +7,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use crate::env::clock::{Clock, Timestamp, Uptime};
 use crate::env::lock::Mutex;
@@ -53,6 +54,23 @@ impl Timeline {
     /// Whether the wall clock was in doubt.
     pub fn has_step(&self) -> bool {
         self.step.is_some()
+    }
+
+    /// A clock that stands where this was last read.
+    pub fn frozen(self) -> impl Clock {
+        struct Frozen(Timeline);
+
+        impl Clock for Frozen {
+            fn now(&self) -> SystemTime {
+                self.0.trusted.into()
+            }
+
+            fn uptime(&self) -> Uptime {
+                self.0.uptime
+            }
+        }
+
+        Frozen(self)
     }
 
     fn observe(&mut self, uptime: Uptime, wall: Timestamp) -> Reading {

@@ -6,4 +6,5 @@ pub(crate) mod filter;
 pub(crate) mod number;
 pub(crate) mod operator;
 pub(crate) mod ops;
+pub(crate) mod policy;
 pub(crate) mod steps;

@@ -11,6 +11,49 @@ impl Seq {
     pub fn plus(self, operations: usize) -> Self {
         Self(self.0 + operations as u64)
     }
+
+    /// The one before. That of 0 is 0.
+    pub fn previous(self) -> Self {
+        Self(self.0.saturating_sub(1))
+    }
+}
+
+/// A place in the order of a database's commits. It rises with each, by any amount.
+///
+/// It converts to and from `u64`, to be stored outside the database.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(transparent))]
+pub struct Position(u64);
+
+impl Position {
+    /// Before the first commit.
+    pub const START: Self = Self(0);
+
+    pub(crate) fn of(seq: Seq) -> Self {
+        Self(seq.0)
+    }
+
+    pub(crate) fn seq(self) -> Seq {
+        Seq(self.0)
+    }
+}
+
+impl From<u64> for Position {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl From<Position> for u64 {
+    fn from(position: Position) -> Self {
+        position.0
+    }
+}
+
+impl std::fmt::Display for Position {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 /// Names a file, and seeds its checksums. Numbers only grow.

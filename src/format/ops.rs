@@ -10,15 +10,19 @@ use crate::error::{Error, Result};
 use crate::format::encoding::{Decoder, Encode};
 use crate::format::entry::{Entry, Kind, MAX_VALUE_LEN};
 use crate::format::number::KeyspaceId;
+use crate::format::policy::Amendment;
 use crate::key::order::{END, KeyRange, MAX_KEY_LEN, is_end};
 use crate::version::catalog::KeyspaceInfo;
 
 /// Room before the first operation, where the log writes its record header in place.
 pub(crate) const HEADER_LEN: usize = 24;
 
-/// A record may end in this code and its commit's time, as a `u64`.
-const TIME_CODE: u8 = 4;
-pub(crate) const TIME_LEN: usize = 9;
+/// After its operations, a record has this byte if the engine made it for its own ends.
+const INTERNAL_CODE: u8 = 0x80;
+/// Then it may have this byte and its commit's time, as a `u64`.
+const TIME_CODE: u8 = 0x81;
+/// The most that follows the operations.
+pub(crate) const TRAILER_LEN: usize = 10;
 
 const MAX_COMMIT_LEN: usize = 2 << 30;
 /// An operation counts as at least this much towards the limit, which bounds their number.
@@ -33,6 +37,8 @@ pub(crate) enum Code {
     /// Creates the keyspace or changes its options. The body is its [`KeyspaceInfo`].
     Define,
     Drop,
+    /// Changes which logs are kept. The key is a consumer's name, and the body an [`Amendment`].
+    Policy,
 }
 
 #[derive(Clone, Copy)]
@@ -45,9 +51,9 @@ pub(crate) struct Op<'a> {
 
 impl<'a> Op<'a> {
     #[inline]
-    fn decode(input: &mut Decoder<'a>) -> Option<Self> {
-        use Code::{Define, DeleteRange, Drop, Write};
-        let code = *[Write, DeleteRange, Define, Drop].get(usize::from(input.byte()?))?;
+    pub fn decode(input: &mut Decoder<'a>) -> Option<Self> {
+        use Code::{Define, DeleteRange, Drop, Policy, Write};
+        let code = *[Write, DeleteRange, Define, Drop, Policy].get(usize::from(input.byte()?))?;
         Some(Self { code, space: input.keyspace_id()?, key: input.sized()?, body: input.sized()? })
     }
 
@@ -61,6 +67,11 @@ impl<'a> Op<'a> {
 
     pub fn info(&self) -> Option<KeyspaceInfo> {
         KeyspaceInfo::decode(&mut Decoder(self.body))
+    }
+
+    /// A consumer's name, and what is to change.
+    pub fn amendment(&self) -> Option<(&'a str, Amendment)> {
+        Some((str::from_utf8(self.key).ok()?, Amendment::decode(Decoder(self.body))?))
     }
 
     #[inline]
@@ -78,6 +89,7 @@ impl<'a> Op<'a> {
             Code::DeleteRange => !self.range().is_empty(),
             Code::Define => self.info().is_some(),
             Code::Drop => true,
+            Code::Policy => self.amendment().is_some(),
         }
     }
 }
@@ -89,10 +101,38 @@ pub(crate) fn decode(encoded: &[u8]) -> impl Iterator<Item = Op<'_>> {
     std::iter::from_fn(move || Op::decode(&mut input))
 }
 
-/// The time in what follows a record's operations, or `None` if that is malformed.
-pub(crate) fn decode_time(rest: &[u8]) -> Option<Timestamp> {
-    let millis = rest.strip_prefix(&[TIME_CODE])?.try_into().ok()?;
-    Some(Timestamp(u64::from_le_bytes(millis)))
+/// What follows a record's operations.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Trailer {
+    /// The commit changes nothing that a reader could tell, and the feed does not show it.
+    pub is_internal: bool,
+    pub time: Option<Timestamp>,
+}
+
+impl Trailer {
+    #[inline]
+    pub fn encode(self, out: &mut Vec<u8>) {
+        if self.is_internal {
+            out.push(INTERNAL_CODE);
+        }
+        if let Some(time) = self.time {
+            out.push(TIME_CODE);
+            out.extend_from_slice(&time.0.to_le_bytes());
+        }
+    }
+
+    #[inline]
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let after_flag = bytes.strip_prefix(&[INTERNAL_CODE]);
+        let time = match after_flag.unwrap_or(bytes) {
+            [] => None,
+            [TIME_CODE, millis @ ..] => {
+                Some(Timestamp(u64::from_le_bytes(millis.try_into().ok()?)))
+            }
+            _ => return None,
+        };
+        Some(Self { is_internal: after_flag.is_some(), time })
+    }
 }
 
 /// How much some operations will take in a memtable.
@@ -103,22 +143,25 @@ pub(crate) struct Footprint {
     pub bytes: usize,
     /// No fewer than the keyspaces written to.
     pub spaces: usize,
+    /// Whether any of them is more than the write of one key.
+    pub is_sweeping: bool,
     last_space: Option<KeyspaceId>,
 }
 
 impl Footprint {
-    /// Takes operations off `input`, up to its end or a commit's time. `None` if any is malformed.
+    /// Takes operations off `input`, up to its end or a [`Trailer`]. `None` if any is malformed.
     pub fn of(input: &mut Decoder<'_>) -> Option<Self> {
         let mut footprint = Self::default();
-        while input.0.first().is_some_and(|&code| code != TIME_CODE) {
+        while input.0.first().is_some_and(|&code| code < INTERNAL_CODE) {
             let op = Op::decode(input).filter(Op::is_valid)?;
-            footprint.add(op.space, op.key.len() + op.body.len());
+            footprint.add(op.code, op.space, op.key.len() + op.body.len());
         }
         Some(footprint)
     }
 
     #[inline]
-    fn add(&mut self, space: KeyspaceId, bytes: usize) {
+    fn add(&mut self, code: Code, space: KeyspaceId, bytes: usize) {
+        self.is_sweeping |= code != Code::Write;
         self.count += 1;
         self.bytes += bytes;
         self.spaces += usize::from(self.last_space.replace(space) != Some(space));
@@ -131,6 +174,8 @@ pub(crate) struct Ops {
     pub footprint: Footprint,
     /// Whether it has merge operands, which the commit must check and give its time.
     pub has_new_operands: bool,
+    /// See [`Trailer::is_internal`].
+    pub is_internal: bool,
     counted_len: usize,
 }
 
@@ -153,7 +198,8 @@ impl Ops {
     #[inline]
     fn in_buffer(mut record: Vec<u8>) -> Self {
         record.resize(HEADER_LEN, 0);
-        Self { record, footprint: Footprint::default(), has_new_operands: false, counted_len: 0 }
+        let footprint = Footprint::default();
+        Self { record, footprint, has_new_operands: false, is_internal: false, counted_len: 0 }
     }
 
     /// Lends an empty commit whose buffer the thread reuses, so that small writes allocate nothing.
@@ -174,6 +220,7 @@ impl Ops {
             Code::Write => Entry::decode(op.body).kind == Kind::Delete,
             Code::DeleteRange | Code::Drop => true,
             Code::Define => false,
+            Code::Policy => matches!(op.amendment(), Some((_, Amendment::Release))),
         };
         decode(self.encoded()).all(deletes)
     }
@@ -220,7 +267,7 @@ impl Ops {
         &mut self.record
     }
 
-    /// Lends the record, with `time` at its end if there is one.
+    /// Lends the record, with its trailer.
     #[inline]
     pub fn with_record<R>(
         &mut self,
@@ -228,10 +275,7 @@ impl Ops {
         with: impl FnOnce(&mut [u8]) -> R,
     ) -> R {
         let len = self.record.len();
-        if let Some(time) = time {
-            self.record.push(TIME_CODE);
-            self.record.extend_from_slice(&time.0.to_le_bytes());
-        }
+        Trailer { is_internal: self.is_internal, time }.encode(&mut self.record);
         let result = with(&mut self.record);
         self.record.truncate(len);
         result
@@ -276,6 +320,19 @@ impl Ops {
         self.push(Code::Drop, space, &[], &[])
     }
 
+    pub fn amend_policy(&mut self, consumer: &str, amendment: Amendment) -> Result<()> {
+        self.push(Code::Policy, KeyspaceId(0), consumer.as_bytes(), &amendment.encode())
+    }
+
+    /// The record that starts a log: it restates the keyspaces, and changes nothing.
+    pub fn restating<'a>(
+        keyspaces: impl IntoIterator<Item = (KeyspaceId, &'a KeyspaceInfo)>,
+    ) -> Result<Self> {
+        let mut ops = Self { is_internal: true, ..Self::default() };
+        keyspaces.into_iter().try_for_each(|(space, info)| ops.define(space, info))?;
+        Ok(ops)
+    }
+
     fn push(&mut self, code: Code, space: KeyspaceId, key: &[u8], body: &[u8]) -> Result<()> {
         self.begin(code, space, key, body.len(), body.len())?;
         self.record.extend_from_slice(body);
@@ -298,9 +355,9 @@ impl Ops {
             return Err(Error::invalid("the batch is over the limit of 2 GiB"));
         }
         self.counted_len = counted_len;
-        self.footprint.add(space, key.len() + body_len);
-        // With room for the code, three varints and a time, a long record is never copied for those.
-        self.record.reserve(key.len() + body_len + 16 + TIME_LEN);
+        self.footprint.add(code, space, key.len() + body_len);
+        // With room for the code, three varints and a trailer, a long record is never copied for those.
+        self.record.reserve(key.len() + body_len + 16 + TRAILER_LEN);
         self.record.push(code as u8);
         self.record.varint(space.0.into());
         self.record.sized(key);

@@ -31,6 +31,7 @@ impl Stats {
             ("firndb_table_bytes", levels().map(|level| level.bytes).sum::<u64>() as f64),
             ("firndb_blob_bytes", blob_bytes as f64),
             ("firndb_log_bytes", self.log_bytes as f64),
+            ("firndb_history_bytes", self.history_bytes as f64),
             ("firndb_compaction_debt_bytes", self.compaction_debt as f64),
             ("firndb_memory_limit_bytes", self.memory_limit as f64),
             ("firndb_memtable_bytes", self.memtable_bytes as f64),
@@ -45,6 +46,11 @@ impl Stats {
         ];
         for (name, value) in gauges {
             gauge!(name, &labels).set(value);
+        }
+
+        if let Some(backup) = &self.backup {
+            gauge!("firndb_backup_healthy", &labels).set(f64::from(backup.error.is_none()));
+            gauge!("firndb_backup_lag_seconds", &labels).set(backup.lag.as_secs_f64());
         }
 
         let latencies = [

@@ -11,4 +11,4 @@ pub(crate) use checkpoint::checkpoint;
 pub(crate) use repair::repair;
 pub use repair::{RepairReport, SuspectRange};
 pub use stats::{Damage, KeyspaceStats, LevelStats, Stats};
-pub(crate) use verify::verify;
+pub(crate) use verify::{first_damage, verify};

@@ -291,7 +291,7 @@ impl Rescue {
                 match op.code {
                     Code::Write => ops.write(op.space, op.key, Entry::decode(op.body))?,
                     Code::DeleteRange => ops.delete_range(op.space, &op.range())?,
-                    Code::Define | Code::Drop => {}
+                    Code::Define | Code::Drop | Code::Policy => {}
                 }
             }
             engine.restore(&mut ops)

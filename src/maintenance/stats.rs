@@ -9,6 +9,8 @@ use crate::compaction::debt;
 use crate::engine::Engine;
 use crate::env::meters::Latency;
 use crate::error::{Error, Result};
+use crate::format::number::Position;
+use crate::history::backup::BackupStats;
 use crate::read::View;
 use crate::table::Table;
 use crate::version::catalog::{KeyspaceInfo, Space};
@@ -25,8 +27,8 @@ pub struct Stats {
     /// 32 random hexadecimal digits that tell the database from all others, its checkpoints, backups and
     /// repairs included. `None` for one in format 1.
     pub identity: Option<String>,
-    /// The place of the latest commit in the order of all. It rises with each, by at least 1.
-    pub position: u64,
+    /// That of the latest commit.
+    pub position: Position,
     /// How many commits have written anything to the log.
     pub commits: u64,
     /// How many times a log has been synced. Commits share those.
@@ -59,6 +61,14 @@ pub struct Stats {
     pub index_bytes: usize,
     /// The size of the log files.
     pub log_bytes: u64,
+    /// The size of the files in which flushed commits are kept for feeds.
+    pub history_bytes: u64,
+    /// What [`Db::set_history_limit`](crate::Db::set_history_limit) has set.
+    pub history_limit: u64,
+    /// Each consumer's name, and the position after which commits are kept for it.
+    pub consumers: BTreeMap<String, Position>,
+    /// How the continuous backup is doing, if there is one.
+    pub backup: Option<BackupStats>,
     /// Bytes of commits written to the log.
     pub log_bytes_written: u64,
     /// Bytes written to tables and blob files, by flushes, compactions and bulk loads.
@@ -116,7 +126,7 @@ pub struct LevelStats {
 }
 
 impl Stats {
-    pub(crate) fn of(engine: &Engine) -> Result<Self> {
+    pub(crate) fn of(engine: &Engine, backup: Option<BackupStats>) -> Result<Self> {
         let view = View::clone(&engine.published().view());
         engine.health().check_open()?;
         let mut keyspaces: Vec<_> =
@@ -128,6 +138,7 @@ impl Stats {
         let meters = &store.meters;
         let (snapshots, oldest_snapshot) = engine.live_snapshots();
         let top_runs = store.sizes.top_runs(view.catalog.len());
+        let consumers = view.catalog.policy.consumers();
         Ok(Self {
             write_error: engine.write_error(),
             commits: status.commits,
@@ -142,12 +153,18 @@ impl Stats {
             snapshots,
             oldest_snapshot,
             identity: engine.identity().map(|identity| format!("{:032x}", identity.0)),
-            position: engine.published().visible().0,
+            position: Position::of(engine.published().visible()),
             keyspaces,
             memory_limit: store.sizes.memory_limit,
             memtable_bytes: view.memtable_bytes(),
             index_bytes: store.heap_bytes(),
             log_bytes: status.log_bytes + status.spare_log.map_or(0, |(_, len)| len),
+            history_bytes: engine.manifest().kept.iter().map(|kept| kept.file.len).sum(),
+            history_limit: view.catalog.policy.limit,
+            consumers: consumers
+                .map(|(name, claim)| (name.into(), Position::of(claim.position)))
+                .collect(),
+            backup,
             log_bytes_written: status.logged,
             table_bytes_written: store.folder.bytes_written.load(Relaxed),
             stall_time: engine.commits().stall_time(),

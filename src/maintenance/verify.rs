@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::engine::Config;
 use crate::engine::open::{MAX_RACES, new_store, open_logs, read_manifest};
+use crate::engine::{Config, check_kept};
 use crate::env::fs::{Name, StoredFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::entry::Kind;
@@ -73,7 +73,7 @@ fn check_listed(
 
         let latest = read_manifest(store, config)?;
         let listed = HashSet::<_>::from_iter(subjects(&latest.version).map(|it| it.identity()));
-        are_logs_checked = in_logs.0.is_empty() || latest.logs == manifest.logs;
+        are_logs_checked = in_logs.0.is_empty() || latest.has_the_logs_of(&manifest);
         if are_logs_checked {
             damage.0.extend(in_logs.0);
         }
@@ -124,6 +124,7 @@ fn check_logs(store: &Arc<Store>, manifest: &Manifest) -> Errors {
     if damage.unless_ok(replayed).is_none() {
         manifest.logs.iter().for_each(|&number| check_alone(store, Name::Log(number), &mut damage));
     }
+    manifest.kept.iter().for_each(|kept| _ = damage.unless_ok(check_kept(&store.folder, kept)));
     damage
 }
 
@@ -167,6 +168,6 @@ fn check_table(table: &Table, last_format_1_file: FileNumber) -> Errors {
 }
 
 /// Reads a table and its large values.
-pub(super) fn first_damage(table: &Table, last_format_1_file: FileNumber) -> Option<Error> {
+pub(crate) fn first_damage(table: &Table, last_format_1_file: FileNumber) -> Option<Error> {
     check_table(table, last_format_1_file).0.into_iter().next()
 }

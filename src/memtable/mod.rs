@@ -223,6 +223,7 @@ impl MemtableWriter {
             }
             Code::Define => garbage = op.info().is_some_and(|info| info.retention.is_some()),
             Code::Drop => {}
+            Code::Policy => garbage = false,
         }
         if garbage && !memtable.has_garbage() {
             memtable.has_garbage.store(true, Relaxed);

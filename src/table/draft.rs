@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Store, Summary, Table, TableId};
+use super::{SharedFiles, Store, Summary, Table, TableId};
 use crate::env::fs::{DataFile, Name, StoredFile};
 use crate::error::Result;
 use crate::format::number::{FileNumber, Level};
@@ -37,6 +37,14 @@ impl Draft {
     pub fn linked_to(table: &Table) -> Result<Self> {
         debug_assert!(table.pack().is_none());
         Ok(Self::of(table, Body::File(table.file.stored.link()?)))
+    }
+
+    /// A handle through which to read a draft that has a file of its own.
+    pub fn opened_in(&self, store: &Arc<Store>) -> Table {
+        let Body::File(file) = &self.body else { unreachable!("a bulk load packs nothing") };
+        let mut files = SharedFiles::new(store);
+        let file = DataFile::whole(files.file(file.name, file.len), self.salt);
+        files.table(TableId::new(self.salt, Level::TOP), file, self.summary.clone())
     }
 
     pub fn is_packed(&self) -> bool {

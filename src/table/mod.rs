@@ -11,6 +11,7 @@
 pub(crate) mod blob;
 mod block;
 mod builder;
+mod checksums;
 mod cursor;
 mod decoded_batch;
 mod draft;

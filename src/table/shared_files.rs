@@ -12,11 +12,24 @@ pub(crate) struct SharedFiles<'s> {
     store: &'s Arc<Store>,
     files: HashMap<Name, Arc<StoredFile>>,
     blobs: HashMap<FileNumber, Arc<DataFile>>,
+    tables: HashMap<FileNumber, Arc<Table>>,
 }
 
 impl<'s> SharedFiles<'s> {
     pub fn new(store: &'s Arc<Store>) -> Self {
-        Self { store, files: HashMap::new(), blobs: HashMap::new() }
+        Self { store, files: HashMap::new(), blobs: HashMap::new(), tables: HashMap::new() }
+    }
+
+    /// Takes the handles of a table that is open already.
+    pub fn share(&mut self, table: &Arc<Table>) {
+        self.files.extend(table.files().map(|file| (file.name, file.clone())));
+        self.blobs.extend(table.blobs.iter().map(|blob| (blob.salt, blob.clone())));
+        self.tables.insert(table.id.number, table.clone());
+    }
+
+    pub fn shared(&self, id: TableId, file: Name) -> Option<Arc<Table>> {
+        let is_same = |table: &&Arc<Table>| table.id == id && table.file.stored.name == file;
+        self.tables.get(&id.number).filter(is_same).cloned()
     }
 
     /// The first length that is given for a name counts.

@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::{Bytes, Db, Epoch, Result, Uid64};
+use crate::{Bytes, Change, Commit, Db, Epoch, Operation, Result, Uid64};
 
 /// The keyspace with [`Uid64`] keys and a retention.
 pub const EVENTS: &str = "events";
@@ -80,6 +80,38 @@ impl Model {
     /// What a reader sees of all keyspaces at `now`, to compare with [`Self::read`].
     pub fn at(&self, now: SystemTime) -> Self {
         Self(self.0.keys().map(|name| (name.clone(), Arc::new(self.live(name, now)))).collect())
+    }
+
+    /// Applies a commit of the change feed.
+    pub fn replay(&mut self, commit: &Commit) -> Result<()> {
+        for change in commit.changes() {
+            let Change { keyspace, operation } = change?;
+            let mut now = commit.time();
+            let write = match operation {
+                Operation::Put { key, value, expiry } => {
+                    Write::Put(key.into(), value.into(), expiry)
+                }
+                Operation::Delete { key } => Write::Delete(key.into()),
+                Operation::Merge { key, operand, time } => {
+                    now = time;
+                    Write::Merge(key.into(), operand.into())
+                }
+                Operation::DeleteRange { start, end } => {
+                    let end = end.map_or(Bound::Unbounded, |end| Bound::Excluded(end.into()));
+                    Write::DeleteRange((Bound::Included(start.into()), end))
+                }
+                Operation::Define => {
+                    self.0.entry(keyspace.name.clone()).or_default();
+                    continue;
+                }
+                Operation::Drop => {
+                    self.0.remove(&keyspace.name).expect("the keyspace exists");
+                    continue;
+                }
+            };
+            self.apply(&keyspace.name, &write, now);
+        }
+        Ok(())
     }
 
     /// Applies a write that is committed at `now`.

@@ -11,6 +11,7 @@ use crate::format::encoding::{Decoder, Encode};
 use crate::format::filter::Filter;
 use crate::format::number::KeyspaceId;
 use crate::format::operator::{Operator, Operators};
+use crate::format::policy::HistoryPolicy;
 use crate::key::order::head;
 use crate::uid::Epoch;
 use crate::version::dead_ranges::DeadRanges;
@@ -145,12 +146,13 @@ impl Space {
 /// A change copies this many keyspaces' pointers at most, and shares the rest with older catalogs.
 const CHUNK_LEN: usize = 64;
 
-/// The keyspaces at one point in the order of commits.
+/// The keyspaces and consumers at one point in the order of commits.
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
     spaces: Map<KeyspaceId, Arc<Space>, CHUNK_LEN>,
     ids: Map<Arc<str>, KeyspaceId, CHUNK_LEN>,
     pub next_id: KeyspaceId,
+    pub policy: HistoryPolicy,
 }
 
 impl Catalog {

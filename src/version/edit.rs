@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::manifest::Manifest;
-use super::{IdLease, Target, Tree, TreeChange, Version, overlapping};
+use super::{Gaps, IdLease, Kept, Target, Tree, TreeChange, Version, overlapping};
 use crate::env::fs::{Name, StoredFile};
 use crate::error::Result;
 use crate::format::number::{FileNumber, KeyspaceId, Level, Seq};
@@ -24,6 +24,11 @@ pub(crate) struct Edit {
     pub pack: Option<StoredFile>,
     pub added_log: Option<FileNumber>,
     pub removed_logs: Vec<FileNumber>,
+    pub kept: Option<Vec<Kept>>,
+    /// Goes with `flushed`.
+    pub gaps: Option<Arc<Gaps>>,
+    /// Ends a restore.
+    pub finishes: bool,
     /// Records a clean close.
     pub sealed: Option<Seq>,
     pub id_leases: Option<Vec<IdLease>>,
@@ -73,6 +78,8 @@ impl Edit {
         next.logs.retain(|log| !self.removed_logs.contains(log));
         next.sealed = self.sealed.or(next.sealed);
         next.id_leases = self.id_leases.unwrap_or(next.id_leases);
+        next.kept = self.kept.map_or(next.kept, Arc::from);
+        next.is_unfinished &= !self.finishes;
 
         let mut changes = Vec::new();
         if self.flushed.is_some() || !self.trees.is_empty() {
@@ -80,6 +87,7 @@ impl Edit {
             version.generation.0 += 1;
             debug_assert!(self.flushed.is_none_or(|flushed| flushed >= version.flushed));
             version.flushed = self.flushed.unwrap_or(version.flushed);
+            version.gaps = self.gaps.unwrap_or_else(|| version.gaps.clone());
             if let Some(catalog) = self.catalog.filter(|it| !Arc::ptr_eq(it, &next.catalog)) {
                 changes = drop_trees(version, &catalog);
                 next.catalog = catalog;

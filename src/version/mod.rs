@@ -4,6 +4,7 @@
 pub(crate) mod catalog;
 pub(crate) mod dead_ranges;
 mod edit;
+mod history;
 mod id_lease;
 mod identity;
 pub(crate) mod manifest;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use immutable_chunkmap::map::Map;
 
 pub(crate) use edit::{Edit, TreeEdit};
+pub(crate) use history::{Gap, Gaps, Kept};
 pub(crate) use id_lease::IdLease;
 pub(crate) use identity::Identity;
 pub(crate) use run::{Run, beneath, overlapping, tables, top_runs};
@@ -37,6 +39,8 @@ pub(crate) struct Version {
     pub generation: Generation,
     /// The tables hold the effects of all operations up to this one, and of no later one.
     pub flushed: Seq,
+    /// Among the numbers up to `flushed`.
+    pub gaps: Arc<Gaps>,
     /// A keyspace with nothing to record has no tree. The other fields follow from these.
     trees: SharedMap<KeyspaceId, Tree>,
     files: SharedMap<Name, FileUse>,

@@ -1,10 +1,11 @@
 //! The owner of the manifest, and the one way in which the set of live files changes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::manifest::Manifest;
 use super::{Edit, Version, beneath};
-use crate::env::fs::{Lock, StoredFile};
+use crate::env::fs::{Lock, Name, StoredFile};
 use crate::env::health::Health;
 use crate::env::lock::Mutex;
 use crate::env::timekeeper::Timekeeper;
@@ -87,6 +88,12 @@ impl VersionSet {
         Ok(version)
     }
 
+    /// For a reader: goes on with a manifest that the writer has written.
+    pub fn adopt(&self, manifest: Arc<Manifest>) {
+        let old = std::mem::replace(&mut self.state.lock().manifest, manifest);
+        drop(old);
+    }
+
     /// Reserves ranges that were chosen in `chosen_in`. `None` if a flush has put tables beneath
     /// the top level of their keyspaces since.
     pub fn reserve(
@@ -118,7 +125,7 @@ impl VersionSet {
     }
 }
 
-/// The files that `other` does not list, of some of the tables of `manifest` and of its edits.
+/// The files that `other` does not list, among the side files of `manifest` and those of some of its tables.
 fn files_beyond<'a>(
     other: &Manifest,
     tables: impl Iterator<Item = &'a Arc<Table>>,
@@ -126,9 +133,9 @@ fn files_beyond<'a>(
 ) -> Vec<Arc<StoredFile>> {
     let of_tables = tables.flat_map(|table| table.files());
     let of_tables = of_tables.filter(|file| !other.version.has_file(file.name));
-    let is_shared = |file: &StoredFile| other.edit_files().iter().any(|it| it.name == file.name);
-    let of_edits = manifest.edit_files().iter().filter(|file| !is_shared(file));
-    let mut files = Vec::from_iter(of_tables.chain(of_edits).cloned());
+    let shared = HashSet::<Name>::from_iter(other.side_files().map(|file| file.name));
+    let side_files = manifest.side_files().filter(|file| !shared.contains(&file.name));
+    let mut files = Vec::from_iter(of_tables.chain(side_files).cloned());
     files.dedup_by_key(|file| file.name);
     files
 }

@@ -27,11 +27,20 @@ pub(crate) struct RetiredLog {
     open: Option<Log>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct LogState {
+    pub number: FileNumber,
+    pub len: u64,
+    /// 0 if it dates from before the open, and is no longer written to.
+    pub used: u64,
+    pub last: Seq,
+}
+
 impl Logs {
     /// Logs that a replay has read up to `last`, and one after them to go on with.
-    pub fn recovered(read: &[LogReader<'_>], last: Seq, current: Option<Log>) -> Self {
+    pub fn recovered(read: &[LogReader], last: Seq, current: Option<Log>) -> Self {
         let retired =
-            |log: &LogReader<'_>| RetiredLog { number: log.number, len: log.len, last, open: None };
+            |log: &LogReader| RetiredLog { number: log.number, len: log.len, last, open: None };
         Self { retired: read.iter().map(retired).collect(), current, ..Self::default() }
     }
 
@@ -114,6 +123,23 @@ impl Logs {
     /// Oldest first: those that this open has written to, or may.
     pub fn files(&self) -> impl Iterator<Item = &Log> {
         self.retired.iter().flat_map(|log| &log.open).chain(&self.current)
+    }
+
+    /// Oldest first.
+    pub fn states(&self) -> Vec<LogState> {
+        let retired = self.retired.iter().map(|log| LogState {
+            number: log.number,
+            len: log.len,
+            used: log.open.as_ref().map_or(0, Log::used),
+            last: log.last,
+        });
+        let current = self.current.iter().map(|log| LogState {
+            number: log.file.number,
+            len: log.len,
+            used: log.used(),
+            last: log.last,
+        });
+        retired.chain(current).collect()
     }
 
     /// The files that a sync must cover, if it is known to have reached `durable` before.

@@ -9,21 +9,31 @@
 //! that damage to the last synced commits cannot pass for a torn tail.
 
 pub(crate) mod group_sync;
+mod kept;
 mod logs;
 mod reader;
+mod replay;
 mod writer;
 
-pub(crate) use logs::{Logs, RetiredLog};
-pub(crate) use reader::{LogReader, Record, replay};
+pub(crate) use kept::KeptWriter;
+pub(crate) use logs::{LogState, Logs, RetiredLog};
+pub(crate) use reader::{LogReader, Record};
+pub(crate) use replay::replay;
 pub(crate) use writer::{Log, LogFile, Stamp};
 
-use crate::format::encoding::{Decoder, Place};
-use crate::format::number::Seq;
+use crate::format::encoding::{Decoder, Format, Place};
+use crate::format::number::{FileNumber, Seq};
 use crate::format::ops::HEADER_LEN;
 
 const MAGIC: [u8; 8] = *b"firn-wal";
 /// The magic, the format version, the file's length and a checksum.
 const FILE_HEADER_LEN: u64 = 24;
+
+fn file_header(number: FileNumber, len: u64) -> Vec<u8> {
+    let mut header = [&MAGIC[..], &Format::CURRENT.to_bytes(), &len.to_le_bytes()].concat();
+    Place { file: number, offset: 0 }.seal(&mut header, 0);
+    header
+}
 
 /// What precedes a commit's operations.
 #[derive(Clone, Copy)]

@@ -3,22 +3,22 @@
 use std::io;
 use std::sync::Arc;
 
-use super::{FILE_HEADER_LEN, LogReader, MAGIC, RecordHeader};
+use super::{FILE_HEADER_LEN, LogReader, RecordHeader, file_header};
 use crate::env::clock::Timestamp;
 use crate::env::fs::{File, Folder, Name, WriteMap};
 use crate::error::{Context, Error, Result};
 use crate::format::encoding::{Format, Place};
 use crate::format::number::{FileNumber, Seq};
-use crate::format::ops::{HEADER_LEN, Ops, TIME_LEN};
+use crate::format::ops::{HEADER_LEN, Ops, TRAILER_LEN};
 
 /// From this size, a system call costs less than readying pages ahead.
 const LARGE_RECORD: usize = 2048;
 /// How far ahead pages are readied.
 const MAPPED_STEP: u64 = 256 << 10;
 const WRITTEN_STEP: u64 = 64 << 10;
-/// Room that a commit needs beyond its record: for its time, for the mark of a sync that was under
+/// Room that a commit needs beyond its record: for its trailer, for the mark of a sync that was under
 /// way, and for that of the sync that covers it.
-const SPARE_ROOM: u64 = (TIME_LEN + 2 * HEADER_LEN) as u64;
+const SPARE_ROOM: u64 = (TRAILER_LEN + 2 * HEADER_LEN) as u64;
 static ZEROS: [u8; MAPPED_STEP as usize + LARGE_RECORD] = [0; _];
 
 /// What it takes to sync a log, without the writer's lock.
@@ -77,8 +77,7 @@ impl Log {
     pub fn create(folder: &Folder, len: u64) -> Result<Self> {
         let number = folder.new_number();
         let name = Name::Temp(number);
-        let mut header = [&MAGIC[..], &Format::CURRENT.to_bytes(), &len.to_le_bytes()].concat();
-        Place { file: number, offset: 0 }.seal(&mut header, 0);
+        let header = file_header(number, len);
         let fill = |file: Arc<dyn File>| {
             file.allocate(len).context("allocate", &folder.path(name))?;
             folder.write_at(name, &*file, 0, &header)?;
@@ -94,7 +93,7 @@ impl Log {
     }
 
     /// Goes on with a log that is durable, and has only zeros after the operation `last`.
-    pub fn resume(folder: &Folder, log: &LogReader<'_>, last: Seq) -> Result<Option<Self>> {
+    pub fn resume(folder: &Folder, log: &LogReader, last: Seq) -> Result<Option<Self>> {
         // An empty one has yet to restate the keyspaces, and format 1 has no marks.
         if log.offset == FILE_HEADER_LEN || log.format != Format::CURRENT {
             return Ok(None);

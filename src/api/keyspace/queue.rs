@@ -38,8 +38,8 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     ///
     /// A follower that passes the last key that it saw misses no appended entry. If one after `key`
     /// has passed the keyspace's retention, the error is [`ErrorKind::Gone`]. [`Uid64::MIN`] starts
-    /// from the oldest entry that is left. A read-only database gets no new entries, so there the
-    /// error is [`ErrorKind::ReadOnly`] in place of a wait.
+    /// from the oldest entry that is left. A read-only database [catches up](crate::Db::catch_up)
+    /// while it waits.
     ///
     /// ```
     /// # use firndb::{Keyspace, Uid64};
@@ -79,6 +79,7 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
         timeout: Duration,
     ) -> Result<Option<(K::Owned, V::Owned)>> {
         let deadline = Instant::now().checked_add(timeout);
+        let _watch = self.binding.running.watch()?;
         loop {
             let seen = match self.look_past(key)? {
                 ControlFlow::Break(entry) => return Ok(Some(entry)),
@@ -93,6 +94,7 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     fn wait_past_async(&self, key: Option<Vec<u8>>) -> Pending<(K::Owned, V::Owned)> {
         let this = self.clone();
         Pending::new(async move {
+            let _watch = this.binding.running.watch()?;
             loop {
                 let seen = match this.look_past(key.as_deref())? {
                     ControlFlow::Break(entry) => return Ok(entry),
@@ -115,16 +117,12 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
         {
             return first.map(ControlFlow::Break);
         }
-        if engine.config().read_only {
-            let why = "a read-only database gets no new entries to wait for: open it again";
-            return Err(Error::new(ErrorKind::ReadOnly, why));
-        }
-        engine.health().check_sound()?;
+        engine.check_commits_can_come()?;
         Ok(ControlFlow::Continue(state.seq))
     }
 
     fn is_wait_over(&self) -> bool {
-        self.engine().health().check_writable().is_err()
+        self.engine().check_commits_can_come().is_err()
     }
 
     /// An error if the retention hides an entry after `key`, or has deleted one.

@@ -21,12 +21,14 @@ pub(crate) use retry::{Mode, retry};
 
 use crate::api::append::NewId;
 use crate::api::batch::Batch;
+use crate::api::consumer::Consumer;
 use crate::api::keyspace::{Expiry, Keyspace};
 use crate::api::pending::Pending;
 use crate::api::snapshot::Snapshot;
 use crate::commit::Durability;
 use crate::engine::{Engine, Wait};
 use crate::error::Result;
+use crate::format::number::Position;
 use crate::key::{AsKey, AsPrefix, KeyBounds};
 use crate::uid::Uid64;
 use crate::value::AsValue;
@@ -171,6 +173,11 @@ impl Transaction {
     /// As [`Batch::delete_prefix`].
     pub fn delete_prefix<K, V>(&mut self, keyspace: &Keyspace<K, V>, prefix: impl AsPrefix<K>) {
         self.write(|batch| batch.delete_prefix(keyspace, prefix));
+    }
+
+    /// As [`Batch::advance`].
+    pub fn advance(&mut self, consumer: &Consumer, position: Position) {
+        self.write(|batch| batch.advance(consumer, position));
     }
 
     /// Commits with the database's durability. One that wrote nothing never conflicts.

@@ -21,18 +21,19 @@ use crate::error::{Error, Result};
 use crate::format::entry::{Entry, Kind};
 use crate::format::number::{FileNumber, KeyspaceId, Seq};
 use crate::format::operator::Operators;
-use crate::format::ops::{self, Code, Footprint, Ops};
+use crate::format::ops::{self, Code, Footprint, Op, Ops};
 use crate::memtable::MemtableWriter;
 use crate::read::{Horizon, Published, View};
 use crate::table::Store;
-use crate::version::Version;
-use crate::version::catalog::Catalog;
-use crate::wal::{Log, LogFile, Logs, RetiredLog, Stamp};
+use crate::version::catalog::{Catalog, Space};
+use crate::version::{Gap, Version};
+use crate::wal::{Log, LogFile, LogState, Logs, Record, RetiredLog, Stamp};
 
 /// A key that ends in this many merge operands gets them folded, so that reading it stays cheap.
 const OPERANDS_PER_FOLD: u32 = 32;
 
 /// All that the write path is given.
+#[derive(Clone)]
 pub(crate) struct Context {
     pub store: Arc<Store>,
     pub health: Arc<Health>,
@@ -58,7 +59,12 @@ pub(crate) struct Cut {
 pub(crate) struct Sealed {
     /// It has only the sealed memtables.
     pub cut: Cut,
+    /// The logs that it makes obsolete.
     pub logs: Vec<FileNumber>,
+    /// All logs that hold records. It is empty during the replay at an open.
+    pub all_logs: Vec<LogState>,
+    /// If it ends a recovery: the numbers that the logs may have used up in vain.
+    pub gap: Option<Gap>,
 }
 
 #[derive(Clone, Copy)]
@@ -197,16 +203,15 @@ impl Writer {
     #[inline]
     fn admit(&self, context: &Context, ops: &mut Ops) -> Result<()> {
         for op in ops::decode(ops.encoded()).filter(|op| op.code != Code::Define) {
+            if op.code == Code::Policy {
+                self.admit_amendment(op)?;
+                continue;
+            }
             let space = self.catalog.require(op.space)?;
             if ops.has_new_operands && op.is_operand() {
                 space.operator()?;
             }
-            if op.code == Code::Write
-                && space.dead_ranges.exist()
-                && Entry::decode(op.body).kind != Kind::Delete
-            {
-                space.dead_ranges.fill(op.key);
-            }
+            note_refill(space, op);
         }
         if !ops.has_new_operands {
             return Ok(());
@@ -220,6 +225,13 @@ impl Writer {
         })
     }
 
+    #[cold]
+    fn admit_amendment(&self, op: Op<'_>) -> Result<()> {
+        let malformed = || Error::invalid("the position is ahead of any database");
+        let (name, amendment) = op.amendment().ok_or_else(malformed)?;
+        self.catalog.policy.admit(name, amendment, self.last)
+    }
+
     #[inline]
     fn log(
         &mut self,
@@ -228,8 +240,8 @@ impl Writer {
         durability: Durability,
         durable: Seq,
     ) -> Result<()> {
-        let stamp =
-            Stamp { first: self.last.plus(1), durable, time: self.stamps.next(&context.clock) };
+        let time = self.stamps.next(&context.clock, ops.footprint.is_sweeping);
+        let stamp = Stamp { first: self.last.plus(1), durable, time };
         let log = self.logs.current().expect("room was made");
         let appended =
             log.append(&context.store.folder, ops, stamp, durability == Durability::Synced);
@@ -249,7 +261,7 @@ impl Writer {
     /// Applies a commit that is in the log and has room in the memtable. Keys whose operands are
     /// due to be folded go to `to_fold`.
     #[inline]
-    pub fn apply(
+    fn apply(
         &mut self,
         context: &Context,
         encoded: &[u8],
@@ -269,12 +281,25 @@ impl Writer {
                     Arc::make_mut(&mut self.catalog).define(op.space, info, &context.operators);
                 }
                 Code::Drop => Arc::make_mut(&mut self.catalog).remove(op.space),
+                Code::Policy => {
+                    let (name, amendment) = op.amendment().expect("validated");
+                    Arc::make_mut(&mut self.catalog).policy.amend(name, amendment);
+                }
             }
             catalog_changed = true;
         }
         if catalog_changed {
             context.published.change(|view| view.catalog = self.catalog.clone());
         }
+    }
+
+    /// Applies a commit that was made earlier or elsewhere. Readers may be reading meanwhile.
+    pub fn replay(&mut self, context: &Context, record: &Record<'_>) {
+        for op in ops::decode(record.ops) {
+            self.catalog.get(op.space).inspect(|space| note_refill(space, op));
+        }
+        debug_assert_eq!(record.first, self.last.plus(1));
+        self.apply(context, record.ops, |_, _| {});
     }
 
     /// The last operation that a sync of the returned files makes durable.
@@ -320,7 +345,14 @@ impl Writer {
         let mut cut = Cut { seq: boundary.seq, ..self.cut(context) };
         cut.view.memtables.remove(0);
         cut.view.catalog = boundary.catalog.clone();
-        Some(Sealed { cut, logs: self.logs.ending_by(boundary.seq) })
+        // An operation takes more than a byte of a log.
+        let gap = Gap { after: self.last, through: Seq(self.last.0 + self.logs.len()) };
+        Some(Sealed {
+            cut,
+            logs: self.logs.ending_by(boundary.seq),
+            all_logs: self.logs.states(),
+            gap: self.recovering.then_some(gap),
+        })
     }
 
     /// Takes note of the view's tables, and gives up the logs that they have made obsolete.
@@ -350,11 +382,11 @@ impl Writer {
         self.asleep = false;
     }
 
-    pub fn pause(&mut self, context: &Context, space: KeyspaceId) -> Result<Seq> {
+    pub fn pause(&mut self, context: &Context, space: KeyspaceId) -> Result<()> {
         self.catalog.require(space)?.dead_ranges.clear();
         self.paused = true;
         self.seal_all(context);
-        Ok(self.last.plus(1))
+        Ok(())
     }
 
     pub fn resume(&mut self) {
@@ -423,5 +455,16 @@ impl Writer {
 
     fn mark_boundary(&mut self) {
         self.boundary = Some(Boundary { seq: self.last, catalog: self.catalog.clone() });
+    }
+}
+
+/// A key that gets a value is no longer part of a dead range.
+#[inline]
+fn note_refill(space: &Space, op: Op<'_>) {
+    if op.code == Code::Write
+        && space.dead_ranges.exist()
+        && Entry::decode(op.body).kind != Kind::Delete
+    {
+        space.dead_ranges.fill(op.key);
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Context, Writer};
 use crate::error::Result;
 use crate::format::number::Seq;
-use crate::format::ops::{Footprint, Ops, TIME_LEN};
+use crate::format::ops::{Footprint, Ops, TRAILER_LEN};
 
 /// Writers are slowed once for each this many bytes, by up to the longest delay.
 const PACE_BYTES: u64 = 16 << 10;
@@ -159,10 +159,9 @@ impl Writer {
         if self.logs.retired_count() >= MAX_LOGS {
             return Ok(Some(WriteStall::FlushAll));
         }
-        // Each log restates the keyspaces, so that repair can name them without the manifest.
-        let mut catalog = Ops::default();
-        self.catalog.iter().try_for_each(|space| catalog.define(space.id, &space.info))?;
-        let bytes = bytes + catalog.record().len() + TIME_LEN;
+        // Each log restates the keyspaces, so that repair and the feed can name them from it alone.
+        let mut catalog = Ops::restating(self.catalog.iter().map(|space| (space.id, &space.info)))?;
+        let bytes = bytes + catalog.record().len() + TRAILER_LEN;
         if !self.logs.rotate(bytes) {
             return Ok(Some(WriteStall::Log(bytes)));
         }

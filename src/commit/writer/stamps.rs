@@ -19,14 +19,15 @@ impl Stamps {
         Self { is_always_exact, tick: None, exact_in_tick: 0, time: Timestamp::default() }
     }
 
+    /// A commit that somebody may want to restore to just before must be `exact`.
     #[inline]
-    pub fn next(&mut self, clock: &Timekeeper) -> Timestamp {
+    pub fn next(&mut self, clock: &Timekeeper, exact: bool) -> Timestamp {
         let tick = SchedulerTick::now().filter(|_| !self.is_always_exact);
         if tick.is_none() || tick != self.tick {
             self.tick = tick;
             self.exact_in_tick = 0;
         }
-        if self.exact_in_tick < EXACT_PER_TICK {
+        if exact || self.exact_in_tick < EXACT_PER_TICK {
             self.exact_in_tick += 1;
             self.time = clock.now();
         }

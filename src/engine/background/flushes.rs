@@ -43,6 +43,7 @@ impl Recurring for Flushes {
         if are_logs_due || is_memory_due || self.garbage.is_some_and(is_garbage_due) {
             engine.flush_all()?;
         }
+        engine.trim_history()?;
         Ok(None)
     }
 }

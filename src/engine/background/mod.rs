@@ -7,7 +7,9 @@ mod compactions;
 mod courier;
 mod flushes;
 mod wal_syncer;
+mod watch;
 
+use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,6 +20,8 @@ pub(crate) use courier::Courier;
 use flushes::Flushes;
 use tempfile::TempDir;
 use wal_syncer::WalSyncer;
+pub(crate) use watch::Watch;
+use watch::Watchers;
 
 use super::Engine;
 use crate::env::clock::millis;
@@ -45,8 +49,18 @@ trait Recurring: Send + 'static {
 pub(crate) struct Running {
     pub engine: Arc<Engine>,
     pub courier: Arc<Courier>,
+    watchers: Arc<Watchers>,
+    companion: Arc<CompanionSlot>,
     attachments: Mutex<Attachments>,
 }
+
+/// Work that reads from the database and must end before it closes: a continuous backup.
+pub(crate) trait Companion: Any + Send + Sync {
+    /// Returns once it has done what can be done in a short while. It does nothing after that.
+    fn finish(&self);
+}
+
+pub(crate) type CompanionSlot = Mutex<Option<Arc<dyn Companion>>>;
 
 /// What ends with the database.
 #[derive(Default)]
@@ -63,7 +77,13 @@ impl Running {
     pub fn start(engine: Engine) -> Result<Self> {
         let engine = Arc::new(engine);
         let courier = Arc::new(Courier::new(engine.clone()));
-        let running = Self { engine, courier, attachments: Mutex::default() };
+        let running = Self {
+            engine,
+            courier,
+            watchers: Arc::default(),
+            companion: Arc::default(),
+            attachments: Mutex::default(),
+        };
         let engine = &running.engine;
         if engine.config.read_only {
             return Ok(running);
@@ -120,6 +140,10 @@ impl Running {
         Ok(())
     }
 
+    pub fn companion(&self) -> &CompanionSlot {
+        &self.companion
+    }
+
     /// Has the database's folder deleted when this drops.
     pub fn delete_at_the_end(&self, dir: TempDir) {
         self.attachments.lock().temporary = Some(dir);
@@ -130,14 +154,21 @@ impl Running {
             return Err(Error::forked());
         }
         // Holding this makes a second caller wait until the database really is closed.
-        self.attachments.lock().close(&self.engine, &self.courier)
+        self.attachments.lock().close(&self.engine, &self.courier, &self.companion)
     }
 }
 
 impl Attachments {
-    fn close(&mut self, engine: &Engine, courier: &Courier) -> Result<()> {
+    fn close(
+        &mut self,
+        engine: &Engine,
+        courier: &Courier,
+        companion: &CompanionSlot,
+    ) -> Result<()> {
         // Async commits that are under way come first.
         courier.close(self.courier.take());
+        let companion = companion.lock().take();
+        companion.inspect(|companion| companion.finish());
         if !engine.health().begin_closing() {
             return Ok(());
         }
@@ -153,12 +184,13 @@ impl Drop for Running {
         let mut attachments = std::mem::take(self.attachments.get_mut());
         let engine = self.engine.clone();
         let courier = self.courier.clone();
+        let companion = self.companion.clone();
         if engine.health().is_forked() {
             // All of it is the parent's to clean up, and its threads do not exist here.
-            return std::mem::forget((engine, courier, attachments));
+            return std::mem::forget((engine, courier, companion, attachments));
         }
         let mut close = move || {
-            if let Err(error) = attachments.close(&engine, &courier) {
+            if let Err(error) = attachments.close(&engine, &courier, &companion) {
                 log::error!("closing the database failed: {error}");
             }
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 
-use super::Name;
+use super::{Name, ObjectId};
 
 /// What version control, desktops and file systems leave in a folder that its owner calls empty.
 /// In lower case.
@@ -52,6 +52,7 @@ const CLUTTER_PREFIXES: &[&str] = &["._", ".fuse_hidden", ".keep_", ".nfs", ".tr
 #[derive(Default)]
 pub(crate) struct Listing {
     pub ours: BTreeSet<Name>,
+    pub objects: BTreeSet<ObjectId>,
     pub foreign: Vec<OsString>,
 }
 
@@ -60,6 +61,7 @@ impl Listing {
         let mut listing = Self::default();
         for entry in entries {
             match entry.to_str().and_then(Name::parse) {
+                Some(Name::Object(id)) => drop(listing.objects.insert(id)),
                 Some(name) => drop(listing.ours.insert(name)),
                 None if is_clutter(&entry) => {}
                 None => listing.foreign.push(entry),
@@ -68,8 +70,8 @@ impl Listing {
         listing
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.ours.is_empty() && self.foreign.is_empty()
+    pub fn is_empty(&self) -> bool {
+        self.ours.is_empty() && self.objects.is_empty() && self.foreign.is_empty()
     }
 }
 

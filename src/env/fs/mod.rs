@@ -22,6 +22,7 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
@@ -31,7 +32,7 @@ pub(crate) use file_writer::FileWriter;
 pub(crate) use folder::{Access, Folder};
 pub(crate) use footer::{Footer, Magic};
 pub(crate) use listing::Listing;
-pub(crate) use name::Name;
+pub(crate) use name::{Name, ObjectId};
 pub(crate) use os::OsFileSystem;
 pub(crate) use stored_file::StoredFile;
 
@@ -86,6 +87,8 @@ pub(crate) type Lock = Box<dyn Send + Sync>;
 
 pub(crate) trait File: Send + Sync {
     fn len(&self) -> io::Result<u64>;
+    /// When it was last written to.
+    fn modified(&self) -> io::Result<SystemTime>;
     /// Fills all of `buffer`.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;

@@ -12,6 +12,8 @@ pub(crate) enum Name {
     /// Holds disk space, which is given up when the disk is full.
     Reserve,
     Log(FileNumber),
+    /// Commits that are in tables, and are kept for the change feed. It has the format of a log.
+    Changes(FileNumber),
     /// The level is in the name so that repair can order tables without the manifest.
     Table(FileNumber, Level),
     /// Small tables of several keyspaces.
@@ -23,6 +25,33 @@ pub(crate) enum Name {
     Temp(FileNumber),
     /// The same in format 1. Other programs use such names too, so the name alone proves nothing.
     Format1Temp(FileNumber),
+    /// In a backup repository.
+    Object(ObjectId),
+}
+
+/// Tells an object of a backup repository from the others of its kind. Names sort as IDs do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ObjectId {
+    pub number: u64,
+    /// Tells apart objects that share a number. It is 0 where none do.
+    pub tag: u64,
+}
+
+impl ObjectId {
+    fn parse(text: &str) -> Option<Self> {
+        let (digits, tag) = text.split_once('-').unwrap_or((text, "0"));
+        let number = digits.parse().ok().filter(|&number| number < 1 << 39)?;
+        Some(Self { number, tag: u64::from_str_radix(tag, 16).ok()? })
+    }
+}
+
+impl Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tag {
+            0 => write!(f, "{:012}", self.number),
+            tag => write!(f, "{:012}-{tag:016x}", self.number),
+        }
+    }
 }
 
 impl Name {
@@ -33,6 +62,8 @@ impl Name {
             "lock" => Self::Lock,
             "manifest" => Self::Manifest,
             "wal" => Self::Log(number(stem)?),
+            "changes" => Self::Changes(number(stem)?),
+            "object" => Self::Object(ObjectId::parse(stem)?),
             "blob" => Self::Blob(number(stem)?),
             "pack" => Self::Pack(number(stem)?),
             "edits" => Self::Edits(number(stem)?),
@@ -52,9 +83,9 @@ impl Name {
 
     pub fn number(self) -> Option<FileNumber> {
         match self {
-            Self::Lock | Self::Manifest | Self::Reserve => None,
+            Self::Lock | Self::Manifest | Self::Reserve | Self::Object(_) => None,
             Self::Log(n) | Self::Table(n, _) | Self::Pack(n) | Self::Blob(n) => Some(n),
-            Self::Edits(n) | Self::Temp(n) | Self::Format1Temp(n) => Some(n),
+            Self::Changes(n) | Self::Edits(n) | Self::Temp(n) | Self::Format1Temp(n) => Some(n),
         }
     }
 
@@ -72,6 +103,8 @@ impl Display for Name {
             Self::Reserve => f.write_str("firndb.reserve"),
             Self::Log(number) => write!(f, "{:06}.wal", number.0),
             Self::Table(number, level) => write!(f, "{:06}-L{}.table", number.0, level.0),
+            Self::Changes(number) => write!(f, "{:06}.changes", number.0),
+            Self::Object(id) => write!(f, "{id}.object"),
             Self::Blob(number) => write!(f, "{:06}.blob", number.0),
             Self::Pack(number) => write!(f, "{:06}.pack", number.0),
             Self::Edits(number) => write!(f, "{:06}.edits", number.0),

@@ -5,10 +5,13 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::UNIX_EPOCH;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::descriptors::{Held, Slot};
 use super::{File, Folder, Map, Name};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 
 const COPY_STEP: u64 = 256 << 10;
 
@@ -62,7 +65,11 @@ impl StoredFile {
 
     /// The same bytes under a second, temporary name, which starts out obsolete.
     pub fn link(&self) -> Result<Self> {
-        let link = Self::new(self.folder.clone(), Name::Temp(self.folder.new_number()), self.len);
+        self.link_as(Name::Temp(self.folder.new_number()))
+    }
+
+    pub fn link_as(&self, name: Name) -> Result<Self> {
+        let link = Self::new(self.folder.clone(), name, self.len);
         link.set_obsolete(true);
         self.folder.hard_link(self.name, &self.folder, link.name)?;
         Ok(link)
@@ -106,22 +113,29 @@ impl StoredFile {
         if may_link && self.folder.hard_link(self.name, target, self.name).is_ok() {
             return Ok(true);
         }
-        // Under a map, a failing device raises a signal. So the handle serves only if the name is gone.
-        let source = self.open_by_name()?;
-        let copy = target.create(self.name)?;
-        for offset in (0..self.len).step_by(COPY_STEP as usize) {
-            let part = offset..self.len.min(offset + COPY_STEP);
-            let bytes = match &source {
-                Some(source) => self.read_from(&**source, part)?,
-                None => {
-                    self.read_ahead(offset..offset + 8 * COPY_STEP);
-                    self.read(part, |_| {})?
-                }
-            };
-            target.write_at(self.name, &*copy, offset, &bytes)?;
-        }
-        target.sync_file(self.name, &*copy)?;
+        let starts = (0..self.len).step_by(COPY_STEP as usize);
+        let parts = starts.map(|start| self.read_to_copy(start..self.len.min(start + COPY_STEP)));
+        target.write_whole(self.name, parts)?;
         Ok(false)
+    }
+
+    /// Under a map, a failing device raises a signal. So the handle serves only if the name is gone.
+    pub fn read_to_copy(&self, part: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        if let Some(source) = self.open_by_name()? {
+            return self.read_from(&*source, part);
+        }
+        self.read_ahead(part.start..part.end + 8 * COPY_STEP);
+        self.read(part, |_| {})
+    }
+
+    /// Tells it from other files without reading much: by its length, its time and its end, where its
+    /// salt is. It stays the same under a new name. `None` if it has no name any more.
+    pub fn fingerprint(&self) -> Result<Option<u64>> {
+        let Some(file) = self.open_by_name()? else { return Ok(None) };
+        let modified = file.modified().context("read", &self.folder.path(self.name))?;
+        let nanos = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        let end = self.read_from(&*file, self.len.saturating_sub(256)..self.len)?;
+        Ok(Some(xxh3_64(&[&self.len.to_le_bytes()[..], &nanos.to_le_bytes(), &end].concat())))
     }
 
     fn handle(&self) -> Result<&Handle> {

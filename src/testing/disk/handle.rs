@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
@@ -62,6 +63,11 @@ fn full_unless(fits: bool) -> io::Result<()> {
 impl File for Handle {
     fn len(&self) -> io::Result<u64> {
         Ok(self.bytes(Call::Look)?.len() as u64)
+    }
+
+    /// Files are made in the order of their inodes, and long ago.
+    fn modified(&self) -> io::Result<SystemTime> {
+        Ok(SystemTime::UNIX_EPOCH + Duration::from_secs(self.inode.0))
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {

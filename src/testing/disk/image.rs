@@ -10,7 +10,7 @@ use super::contents::{Contents, PAGE};
 
 /// A file, under any number of names.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Inode(u64);
+pub(super) struct Inode(pub u64);
 
 #[derive(Clone, Copy)]
 pub(super) enum Node {

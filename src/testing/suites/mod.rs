@@ -5,6 +5,7 @@ mod damage;
 mod full_disk;
 mod fuzzers;
 mod histories;
+mod history;
 mod io_errors;
 mod power_cuts;
 mod scenarios;

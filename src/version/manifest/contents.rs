@@ -16,7 +16,7 @@ use crate::table::{SharedFiles, Store, Table};
 use crate::uid::Uid64;
 use crate::version::catalog::KeyspaceInfo;
 use crate::version::run::RunId;
-use crate::version::{Run, Tree};
+use crate::version::{Run, Tree, Version};
 
 #[derive(Default)]
 pub(super) struct Contents {
@@ -53,16 +53,19 @@ impl Contents {
         Some(())
     }
 
-    /// Gives `manifest` its catalog and its version.
+    /// Gives `manifest` its catalog and its version, which follows `known` and shares its open tables.
     pub fn fill(
         mut self,
         manifest: &mut Manifest,
+        known: &Version,
         store: &Arc<Store>,
         operators: &Operators,
     ) -> Option<()> {
         let catalog = Arc::make_mut(&mut manifest.catalog);
         let version = Arc::make_mut(&mut manifest.version);
+        version.generation.0 = known.generation.0 + 1;
         let mut files = SharedFiles::new(store);
+        known.tables().for_each(|table| files.share(table));
         for (space, info) in std::mem::take(&mut self.infos) {
             catalog.define(space, info, operators);
             let runs = runs(self.take_tables(space), &mut files)?;
@@ -82,7 +85,7 @@ fn runs(listed: Vec<ListedTable>, files: &mut SharedFiles<'_>) -> Option<Arc<[Ar
     let mut runs = BTreeMap::<_, Vec<_>>::new();
     for listed in listed {
         let RunId { level, ordinal } = listed.run;
-        runs.entry((level, Reverse(ordinal))).or_default().push(Arc::new(table(listed, files)?));
+        runs.entry((level, Reverse(ordinal))).or_default().push(table(listed, files)?);
     }
     let run = |((level, Reverse(ordinal)), tables)| {
         let is_allowed =
@@ -92,7 +95,7 @@ fn runs(listed: Vec<ListedTable>, files: &mut SharedFiles<'_>) -> Option<Arc<[Ar
     runs.into_iter().map(run).collect()
 }
 
-fn table(listed: ListedTable, files: &mut SharedFiles<'_>) -> Option<Table> {
+fn table(listed: ListedTable, files: &mut SharedFiles<'_>) -> Option<Arc<Table>> {
     let ListedTable { run, id, is_set_aside, salt, len, pack, summary } = listed;
     if id.level > Level::BOTTOM || id.level != run.level && run.level <= Level::BOTTOM {
         return None;
@@ -103,10 +106,13 @@ fn table(listed: ListedTable, files: &mut SharedFiles<'_>) -> Option<Table> {
         }
         None => (files.file(Name::Table(id.number, id.level), len), 0),
     };
+    if let Some(table) = files.shared(id, stored.name) {
+        return Some(table);
+    }
     let part = Some(start..start + len).filter(|part| part.end <= stored.len)?;
     let table = files.table(id, DataFile::within(stored, part, salt), summary);
     if is_set_aside {
         table.file.corrupt(0, "damage was found in it earlier");
     }
-    Some(table)
+    Some(table.into())
 }

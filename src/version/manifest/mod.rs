@@ -13,15 +13,17 @@ use std::sync::Arc;
 
 use contents::Contents;
 use journal::Journal;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::Catalog;
-use super::{IdLease, Identity, TreeChange, Version};
+use super::{Gaps, IdLease, Identity, Kept, TreeChange, Version};
 use crate::env::fs::{Folder, Name, StoredFile};
 use crate::env::timekeeper::Timeline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::encoding::{Decoder, Encode, Format, Place};
 use crate::format::number::{FileNumber, Seq};
 use crate::format::operator::Operators;
+use crate::format::policy::HistoryPolicy;
 use crate::table::Store;
 
 const MAGIC: [u8; 8] = *b"firn-man";
@@ -38,6 +40,10 @@ pub(crate) struct Manifest {
     pub catalog: Arc<Catalog>,
     /// In the order of their records.
     pub logs: Vec<FileNumber>,
+    /// Oldest first.
+    pub kept: Arc<[Kept]>,
+    /// A restore is still filling the folder, or was cut short.
+    pub is_unfinished: bool,
     /// Set by a clean close: the logs ended with this operation then, and were synced.
     pub sealed: Option<Seq>,
     pub id_leases: Vec<IdLease>,
@@ -46,6 +52,8 @@ pub(crate) struct Manifest {
     pub last_format_1_file: FileNumber,
     /// Of its own file.
     own_len: u64,
+    /// Of its own file, if it was read from there.
+    digest: u64,
     /// The edits that lead to `version` and `catalog`.
     journal: Journal,
 }
@@ -62,7 +70,12 @@ impl Manifest {
 
     /// All files that it lists, but the logs.
     pub fn files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
-        self.version.files().map(|usage| &usage.file).chain(self.edit_files())
+        self.version.files().map(|usage| &usage.file).chain(self.side_files())
+    }
+
+    /// Those of its files that belong to no table.
+    pub(super) fn side_files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
+        self.edit_files().iter().chain(self.kept.iter().map(|kept| &kept.file))
     }
 
     /// The names of all files that it lists.
@@ -71,12 +84,17 @@ impl Manifest {
         self.files().map(|file| file.name).chain(logs).collect()
     }
 
+    /// Whether both list the same logs and kept files.
+    pub fn has_the_logs_of(&self, other: &Self) -> bool {
+        self.logs == other.logs && Kept::are_same(&self.kept, &other.kept)
+    }
+
     /// Whether it may name keys or keyspaces that are gone.
     pub fn has_history(&self) -> bool {
         !self.edit_files().is_empty()
     }
 
-    pub(super) fn edit_files(&self) -> &[Arc<StoredFile>] {
+    fn edit_files(&self) -> &[Arc<StoredFile>] {
         &self.journal.files
     }
 
@@ -113,10 +131,7 @@ impl Manifest {
         let identity = *self.identity.get_or_insert_with(Identity::random);
         let bytes = self.encode(identity, number);
         self.own_len = bytes.len() as u64;
-        let written = folder.create(name).and_then(|file| {
-            folder.write_at(name, &*file, 0, &bytes)?;
-            folder.sync_file(name, &*file)
-        });
+        let written = folder.write_whole(name, [Ok(bytes)]);
         written.map(|()| name).inspect_err(|_| folder.remove(name))
     }
 
@@ -136,6 +151,10 @@ impl Manifest {
         out.list(self.id_leases.iter(), |lease, out| lease.encode(out));
         out.varint(self.catalog.next_id.0.into());
         out.list(self.logs.iter(), |log, out| out.varint(log.0));
+        out.push(self.is_unfinished.into());
+        self.catalog.policy.encode(&mut out);
+        out.list(self.kept.iter(), Kept::encode);
+        self.version.gaps.encode(&mut out);
         self.journal.encode(&mut out);
         PLACE.seal(&mut out, 0);
         out
@@ -152,15 +171,29 @@ impl Manifest {
         manifest.id_leases = input.list(IdLease::decode)?;
         Arc::make_mut(&mut manifest.catalog).next_id = input.keyspace_id()?;
         manifest.logs = input.list(Decoder::file_number)?;
+        manifest.is_unfinished = input.byte()? != 0;
+        Arc::make_mut(&mut manifest.catalog).policy = HistoryPolicy::decode(&mut input)?;
+        manifest.kept = input.list(|input| Kept::decode(input, &store.folder))?.into();
+        Arc::make_mut(&mut manifest.version).gaps = Gaps::decode(&mut input)?.into();
         manifest.journal = Journal::decode(input, &store.folder)?;
         Some(manifest)
     }
 
     /// Reads the folder's manifest. No table is opened.
     pub fn read(store: &Arc<Store>, operators: &Operators) -> Result<Self> {
+        Self::read_after(&Version::default(), store, operators)
+    }
+
+    /// Whether the folder's manifest is no longer the one that this was read from.
+    pub fn is_replaced(&self, folder: &Folder) -> Result<bool> {
+        Ok(xxh3_64(&read_own_file(folder)?) != self.digest)
+    }
+
+    /// Like [`Self::read`]. It shares with `known` the tables and files that both list.
+    pub fn read_after(known: &Version, store: &Arc<Store>, operators: &Operators) -> Result<Self> {
         let mut bytes = read_own_file(&store.folder)?;
         loop {
-            let error = match Self::parse(&bytes, store, operators) {
+            let error = match Self::parse(&bytes, known, store, operators) {
                 Err(error) if error.kind() == ErrorKind::Corruption => error,
                 parsed => return parsed,
             };
@@ -172,7 +205,27 @@ impl Manifest {
         }
     }
 
-    fn parse(bytes: &[u8], store: &Arc<Store>, operators: &Operators) -> Result<Self> {
+    /// Its tables and keyspaces, as a manifest that needs no other file.
+    pub fn to_standalone(&self, last_file: FileNumber) -> Vec<u8> {
+        let mut version = Version::clone(&self.version);
+        version.gaps = Arc::default();
+        let standalone = Self {
+            journal: Journal::restating(&version, &self.catalog),
+            version: version.into(),
+            logs: Vec::new(),
+            kept: Arc::default(),
+            sealed: None,
+            ..self.clone()
+        };
+        standalone.encode(Identity(0), last_file)
+    }
+
+    pub fn parse(
+        bytes: &[u8],
+        known: &Version,
+        store: &Arc<Store>,
+        operators: &Operators,
+    ) -> Result<Self> {
         let folder = &store.folder;
         let corrupt = |what| folder.corrupt(Name::Manifest, 0, what);
         let malformed = || corrupt("the manifest is malformed");
@@ -189,8 +242,9 @@ impl Manifest {
         };
         let mut manifest = manifest.ok_or_else(malformed)?;
         manifest.journal.replay(folder, &mut contents)?;
-        contents.fill(&mut manifest, store, operators).ok_or_else(malformed)?;
-        let manifest = Self { format, own_len: bytes.len() as u64, ..manifest };
+        contents.fill(&mut manifest, known, store, operators).ok_or_else(malformed)?;
+        let manifest =
+            Self { format, own_len: bytes.len() as u64, digest: xxh3_64(bytes), ..manifest };
         manifest.is_sound().then_some(manifest).ok_or_else(malformed)
     }
 

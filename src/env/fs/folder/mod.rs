@@ -202,7 +202,7 @@ impl Folder {
         self.open_if_present(name)?.ok_or_else(|| self.missing(name))
     }
 
-    pub(super) fn open_if_present(&self, name: Name) -> Result<Option<(Arc<dyn File>, u64)>> {
+    pub fn open_if_present(&self, name: Name) -> Result<Option<(Arc<dyn File>, u64)>> {
         let Some(dir) = self.find()? else { return Ok(None) };
         let file = match self.descriptors.making_room(|| dir.open(name)) {
             Ok(file) => file,
@@ -236,6 +236,28 @@ impl Folder {
         // A child shares the descriptor, and would use up an error that its parent must see.
         self.check_not_forked()?;
         file.sync().map_err(|cause| Error::io("sync", &self.path(name), cause))
+    }
+
+    /// Creates a file of these parts, and syncs it.
+    #[track_caller]
+    pub fn write_whole(
+        &self,
+        name: Name,
+        parts: impl IntoIterator<Item = Result<impl AsRef<[u8]>>>,
+    ) -> Result<()> {
+        let file = self.create(name)?;
+        let mut len = 0;
+        let mut last_part = 0..0;
+        for part in parts {
+            if !last_part.is_empty() {
+                file.start_writeback(last_part);
+            }
+            let part = part?;
+            self.write_at(name, &*file, len, part.as_ref())?;
+            last_part = len..len + part.as_ref().len() as u64;
+            len = last_part.end;
+        }
+        self.sync_file(name, &*file)
     }
 
     pub fn rename(&self, from: Name, to: Name) -> Result<()> {

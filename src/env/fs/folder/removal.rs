@@ -28,6 +28,10 @@ impl Folder {
         }
     }
 
+    pub fn remove_or_fail(&self, name: Name) -> Result<()> {
+        self.remove_from(&*self.opened_to_change()?, name)
+    }
+
     /// Fails if a file that nothing needs still cannot be deleted.
     pub fn retry_removals(&self) -> Result<()> {
         let dir = self.opened_to_change()?;

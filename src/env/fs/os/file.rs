@@ -11,6 +11,10 @@ impl File for fs::File {
         Ok(self.metadata()?.len())
     }
 
+    fn modified(&self) -> io::Result<std::time::SystemTime> {
+        self.metadata()?.modified()
+    }
+
     #[cfg(unix)]
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         std::os::unix::fs::FileExt::read_exact_at(self, buffer, offset)

@@ -1,0 +1,211 @@
+//! The change feed: a database's commits, in their order.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::api::batch::Batch;
+use crate::api::db::Db;
+use crate::commit::Durability;
+use crate::engine::background::{Running, Watch};
+use crate::engine::{Engine, Reach, Tail};
+use crate::error::Result;
+use crate::format::number::{Position, Seq};
+use crate::format::ops::Ops;
+use crate::history::Commit;
+
+/// Reads a database's commits in their order, each once and whole.
+///
+/// While it lives, the commits that it has yet to read are kept, up to the
+/// [limit](Db::set_history_limit). If one is not, it gives [`ErrorKind::Gone`](crate::ErrorKind::Gone)
+/// and never passes over it. A [`Consumer`](crate::Consumer) keeps them across restarts too.
+///
+/// It shows only commits that survive a power cut, and syncs the log when it has no others to show.
+/// On a read-only database it waits for the writer's sync instead, and keeps the database
+/// [caught up](Db::catch_up).
+///
+/// ```
+/// use firndb::Operation;
+/// use std::time::Duration;
+///
+/// # let db = firndb::Db::temporary()?;
+/// let fruit = db.keyspace("fruit")?;
+/// let mut feed = db.changes()?;
+/// fruit.delete("pear")?;
+/// let commit = feed.wait(Duration::from_secs(60))?.unwrap();
+/// let change = commit.changes().next().unwrap()?;
+/// assert_eq!(change.keyspace.name, "fruit");
+/// assert_eq!(change.operation, Operation::Delete { key: "pear".into() });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Feed {
+    tail: Tail,
+    reach: Reach,
+    only: Option<Arc<BTreeSet<String>>>,
+    _watch: Option<Watch>,
+    running: Arc<Running>,
+}
+
+/// How far a database has come.
+#[derive(Clone, Copy)]
+struct Progress {
+    visible: Seq,
+    durable: Seq,
+}
+
+impl Db {
+    /// The position of the latest commit.
+    pub fn position(&self) -> Position {
+        Position::of(self.engine().published().load().0)
+    }
+
+    /// A feed of the commits from now on.
+    pub fn changes(&self) -> Result<Feed> {
+        let feed = Feed::new(self.running.clone(), None)?;
+        // A snapshot that is taken next must not be older than the feed's start.
+        if feed.position() > self.position() && !self.engine().config().read_only {
+            self.engine().commit(&mut Ops::default(), Durability::Deferred)?;
+        }
+        Ok(feed)
+    }
+
+    /// A feed of the commits after `position`. Those that have been flushed are there only if they
+    /// were kept: for a feed, for a consumer, or by [`Self::keep_history`].
+    pub fn changes_after(&self, position: Position) -> Result<Feed> {
+        Feed::new(self.running.clone(), Some(position.seq()))
+    }
+
+    /// Brings a read-only database up to all commits that its writer has acknowledged, and returns
+    /// its position. Snapshots and iterators stay as they are. It does nothing to a writer.
+    ///
+    /// ```
+    /// # use firndb::Db;
+    /// # let dir = tempfile::tempdir()?;
+    /// let writer = Db::open(&dir)?;
+    /// let reader = Db::options().read_only(true).open(&dir)?;
+    /// writer.keyspace("fruit")?.put("pear", "green")?;
+    /// reader.catch_up()?;
+    /// assert_eq!(reader.keyspace("fruit")?.get("pear")?.unwrap(), "green");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn catch_up(&self) -> Result<Position> {
+        self.engine().catch_up().map(|()| self.position())
+    }
+}
+
+impl Feed {
+    pub(super) fn new(running: Arc<Running>, after: Option<Seq>) -> Result<Self> {
+        // A reader holds on to the logs that it has now, before it catches up.
+        let early = running.engine.tail(after).ok().filter(|_| after.is_some());
+        let watch = running.watch()?;
+        let tail = early.map_or_else(|| running.engine.tail(after), Ok)?;
+        Ok(Self { tail, reach: Reach::Durable, only: None, _watch: watch, running })
+    }
+
+    /// Shows only the changes of the keyspaces with these names, and no commit that has none.
+    #[must_use]
+    pub fn only(self, keyspaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { only: Some(Arc::new(keyspaces.into_iter().map(Into::into).collect())), ..self }
+    }
+
+    /// Shows commits as soon as reads see them, even those that a power cut could take back.
+    #[must_use]
+    pub fn including_unsynced(self) -> Self {
+        Self { reach: Reach::Visible, ..self }
+    }
+
+    /// It has given all commits up to here. That includes those which it does not show, so a consumer
+    /// of a quiet keyspace can advance to this.
+    pub fn position(&self) -> Position {
+        Position::of(self.tail.position())
+    }
+
+    /// The next commit, or `None` if it has given all that were made before this call.
+    pub fn try_next(&mut self) -> Result<Option<Commit>> {
+        if let Some(commit) = self.read_to_the_present()? {
+            return Ok(Some(commit));
+        }
+        if self.reach == Reach::Durable || self.engine().config().read_only {
+            self.engine().settle()?;
+        }
+        self.read_to_the_present()
+    }
+
+    /// The next commit, waiting up to `timeout` for there to be one. Closing the database, or a
+    /// failure that stops its writes, ends the wait with an error.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Option<Commit>> {
+        let mut deadline = None;
+        loop {
+            let seen = self.progress();
+            if let Some(commit) = self.try_next()? {
+                return Ok(Some(commit));
+            }
+            self.engine().check_commits_can_come()?;
+            let deadline = *deadline.get_or_insert_with(|| Instant::now().checked_add(timeout));
+            if !self
+                .engine()
+                .published()
+                .await_commit(seen.visible, deadline, || self.has_news(seen))
+            {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// As [`Self::wait`], with no timeout. Dropping the future ends the wait, and loses no commit.
+    pub async fn next_async(&mut self) -> Result<Commit> {
+        loop {
+            let seen = self.progress();
+            if let Some(commit) = self.read_to_the_present()? {
+                return Ok(commit);
+            }
+            self.engine().check_commits_can_come()?;
+            let may_sync = self.reach == Reach::Durable && !self.engine().config().read_only;
+            if may_sync && seen.durable < seen.visible {
+                Batch::new(self.running.clone()).commit_with_async(Durability::Synced).await?;
+            } else {
+                self.engine().published().next_commit(seen.visible, || self.has_news(seen)).await;
+            }
+        }
+    }
+
+    fn engine(&self) -> &Engine {
+        &self.running.engine
+    }
+
+    #[inline]
+    fn progress(&self) -> Progress {
+        let engine = self.engine();
+        Progress { visible: engine.published().visible(), durable: engine.commits().durable() }
+    }
+
+    fn has_news(&self, seen: Progress) -> bool {
+        self.progress().durable > seen.durable || self.engine().check_commits_can_come().is_err()
+    }
+
+    #[inline]
+    fn read_to_the_present(&mut self) -> Result<Option<Commit>> {
+        if let Some(commit) = self.read()? {
+            return Ok(Some(commit));
+        }
+        self.tail.extend(&self.running.engine, self.reach);
+        self.read()
+    }
+
+    #[inline]
+    fn read(&mut self) -> Result<Option<Commit>> {
+        while self.tail.peek(&self.running.engine)? {
+            if let Some(commit) = Commit::next_of(&mut self.tail, self.only.as_ref())? {
+                return Ok(Some(commit));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Feed").field("position", &self.position()).finish_non_exhaustive()
+    }
+}

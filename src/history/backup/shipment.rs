@@ -1,0 +1,294 @@
+//! Ships a database's log to a repository, a round at a time. It has no thread and never waits.
+//!
+//! After any error it starts again from what the repository says. So it need not know whether a put
+//! that reported failure has taken effect.
+
+use std::sync::Arc;
+
+use super::Repository;
+use super::point::Point;
+use super::segment::{Header, Landmark, Origin, Packed, Packer, Series};
+use super::storage::{Shelf, Storage, numbered};
+use super::take_point::{self, Head, Sequel, diverged, unless_damaged};
+use crate::commit::Durability;
+use crate::engine::{Engine, Reach, Tail};
+use crate::env::clock::Timestamp;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::number::Seq;
+use crate::format::policy::Amendment;
+use crate::version::Identity;
+
+/// The consumer that keeps, across restarts, the commits that are yet to be shipped.
+pub(crate) const CONSUMER: &str = "firndb-backup";
+
+/// A new base is due after this much log, so that a restore has little to replay and a prune something
+/// to delete. A large database may ship as many bytes as it holds.
+const SEGMENTS_PER_POINT: u64 = 7200;
+const OBJECTS_PER_POINT: u64 = 128;
+const MILLIS_PER_POINT: u64 = 24 * 3600 * 1000;
+
+pub(crate) struct Shipment {
+    engine: Arc<Engine>,
+    repository: Repository,
+    writer: Identity,
+    /// `None` until it is connected, and after an error.
+    link: Option<Link>,
+    /// What it last knew to be the next segment's number.
+    next_segment: Option<u64>,
+    has_written: bool,
+    /// Another writer has been seen, so only proof will do to go on.
+    has_rival: bool,
+    /// The log has failed it, so the series cannot go on.
+    is_series_over: bool,
+    /// Keeps the last commit that was shipped, which is the proof.
+    anchor: Option<Tail>,
+}
+
+struct Link {
+    series: Series,
+    tail: Tail,
+    last: Landmark,
+    /// The latest point of the series.
+    base: Option<Base>,
+}
+
+#[derive(Clone, Copy)]
+struct Base {
+    next_segment: u64,
+    time: Timestamp,
+    bytes_since: u64,
+}
+
+/// A point that is due. It can be taken on any thread, while rounds go on.
+#[derive(Clone)]
+pub(crate) struct PointJob {
+    engine: Arc<Engine>,
+    repository: Repository,
+    sequel: Sequel,
+}
+
+impl PointJob {
+    pub fn run(&self) -> Result<()> {
+        take_point::take(&self.engine, self.repository.storage(), Some(self.sequel)).map(drop)
+    }
+}
+
+impl Shipment {
+    pub fn new(engine: Arc<Engine>, repository: Repository) -> Self {
+        Self {
+            engine,
+            repository,
+            writer: Identity::random(),
+            link: None,
+            next_segment: None,
+            has_written: false,
+            has_rival: false,
+            is_series_over: false,
+            anchor: None,
+        }
+    }
+
+    /// The position up to which the repository can restore the database, if it is connected and can.
+    pub fn shipped(&self) -> Option<Seq> {
+        self.link.as_ref().filter(|link| link.base.is_some()).map(|link| link.tail.position())
+    }
+
+    /// The position up to which it has sent the log.
+    pub fn sent(&self) -> Option<Seq> {
+        self.link.as_ref().map(|link| link.tail.position())
+    }
+
+    /// Has the next round look at the repository first.
+    pub fn disconnect(&mut self) {
+        self.link = None;
+    }
+
+    pub fn connect(&mut self) -> Result<()> {
+        if self.link.is_none() {
+            self.link = Some(self.new_link()?);
+        }
+        Ok(())
+    }
+
+    /// Ships all commits so far, or all that are durable if the database cannot sync.
+    pub fn round(&mut self) -> Result<()> {
+        self.connect()?;
+        let settled = self.engine.settle();
+        let mut link = self.link.take().expect("it is connected");
+        link.tail.extend(&self.engine, Reach::Durable);
+        let engine = self.engine.clone();
+        let Link { series, tail, last, base } = &mut link;
+        let origin = self.origin(*series);
+        let start = *last;
+        let emit = |packed: Packed| {
+            *last = packed.last;
+            let len = self.put(packed)?;
+            base.iter_mut().for_each(|base| base.bytes_since += len);
+            Ok(())
+        };
+        Packer::new(&engine, origin, start, emit).pack(tail).inspect_err(|error| {
+            self.is_series_over = matches!(error.kind(), ErrorKind::Gone | ErrorKind::Corruption);
+        })?;
+        self.link = Some(link);
+        settled?;
+        self.let_go_of_history(false)
+    }
+
+    /// Advances the consumer. That is one more commit to ship, so unless `always` it is done only
+    /// while files are kept for it.
+    pub fn let_go_of_history(&self, always: bool) -> Result<()> {
+        let Some(link) = self.link.as_ref().filter(|_| !self.engine.config().read_only) else {
+            return Ok(());
+        };
+        let Ok(claim) = self.engine.published().view().catalog.policy.consumer(CONSUMER) else {
+            return self.engine.register_consumer(CONSUMER, Durability::Deferred);
+        };
+        let is_kept_for_it =
+            self.engine.manifest().kept.last().is_some_and(|it| it.through > claim.position);
+        if claim.position < link.last.before && (always || is_kept_for_it) {
+            let advance = Amendment::Advance(link.last.before);
+            self.engine.amend_policy(CONSUMER, advance, Durability::Deferred)?;
+        }
+        Ok(())
+    }
+
+    pub fn due_point(&self) -> Option<PointJob> {
+        let link = self.link.as_ref()?;
+        let next_segment = self.next_segment?;
+        let object_len = self.engine.store().sizes.backup_object() as u64;
+        let most_bytes =
+            self.engine.published().view().version.weight().max(OBJECTS_PER_POINT * object_len);
+        let is_old = |base: Base| {
+            let segments = next_segment.saturating_sub(base.next_segment);
+            let is_aged = segments > 0 && link.last.time > base.time.plus(MILLIS_PER_POINT);
+            is_aged || segments >= SEGMENTS_PER_POINT || base.bytes_since >= most_bytes
+        };
+        link.base.is_none_or(is_old).then(|| PointJob {
+            engine: self.engine.clone(),
+            repository: self.repository.clone(),
+            sequel: Sequel { series: link.series, next_segment },
+        })
+    }
+
+    pub fn note_taken(&mut self, job: &PointJob) {
+        if let Some(link) = self.link.as_mut().filter(|link| link.series == job.sequel.series) {
+            let time = self.engine.clock().now();
+            link.base = Some(Base { next_segment: job.sequel.next_segment, time, bytes_since: 0 });
+        }
+    }
+
+    fn origin(&self, series: Series) -> Origin {
+        Origin { owner: self.engine.identity(), series: Some(series), writer: Some(self.writer) }
+    }
+
+    /// Returns the segment's length.
+    fn put(&mut self, packed: Packed) -> Result<u64> {
+        let number = self.next_segment.expect("it has looked at the repository");
+        let anchor = self.engine.tail(Some(packed.last.before))?;
+        let bytes = packed.sealed(number);
+        let storage = self.repository.storage();
+        let id = numbered(number);
+        // A put that was tried twice may find its own object.
+        if !storage.put(Shelf::Segments, id, bytes.clone())?
+            && storage.get(Shelf::Segments, id)?.as_ref() != Some(&bytes)
+        {
+            return Err(rival(storage));
+        }
+        self.next_segment = Some(number + 1);
+        self.has_written = true;
+        self.anchor = Some(anchor);
+        Ok(bytes.len() as u64)
+    }
+
+    fn new_link(&mut self) -> Result<Link> {
+        let repository = self.repository.clone();
+        let storage = repository.storage();
+        // Once it has been reached, a repository that is missing is one that is out of reach.
+        if self.next_segment.is_none() {
+            storage.establish()?;
+        }
+        let head = Head::read(storage, &self.engine)?;
+        let has_grown =
+            self.next_segment.replace(head.next_segment).is_some_and(|it| it < head.next_segment);
+        let is_foreign =
+            head.segment.as_ref().is_some_and(|it| it.origin.writer != Some(self.writer));
+        if has_grown && is_foreign {
+            // Before its own first segment, this may be the last of the writer that it follows.
+            self.has_rival = self.has_written;
+            return Err(rival(storage));
+        }
+        let resumed = match head.segment.as_ref().filter(|_| !self.is_series_over) {
+            Some(last) => self.resume(last)?,
+            None => None,
+        };
+        match resumed {
+            Some(link) => Ok(link),
+            None if self.has_rival && is_foreign => Err(rival(storage)),
+            None => self.begin_series(),
+        }
+    }
+
+    /// `None` if the database no longer has the commit that the series has ended with.
+    fn resume(&mut self, header: &Header) -> Result<Option<Link>> {
+        let storage = self.repository.storage();
+        let last = header.last;
+        let Some(series) = header.origin.series else { return Ok(None) };
+        let anchor = self.engine.tail(Some(last.before))?;
+        let mut tail = self.engine.tail(Some(last.before))?;
+        tail.extend(&self.engine, Reach::Visible);
+        if last.before < last.position {
+            match tail.peek(&self.engine) {
+                Ok(true) if Landmark::of(&tail.take().0) == last => {}
+                Ok(_) => return Err(diverged(storage)),
+                Err(error) if matches!(error.kind(), ErrorKind::Gone | ErrorKind::Corruption) => {
+                    return Ok(None);
+                }
+                Err(error) => return Err(error),
+            }
+        } else if header.origin.writer != Some(self.writer) {
+            return Ok(None);
+        }
+        let base = latest_base(storage)?.filter(|point| point.series == Some(series));
+        let base =
+            base.map(|it| Base { next_segment: it.next_segment, time: it.time, bytes_since: 0 });
+        self.anchor = Some(anchor);
+        Ok(Some(Link { series, tail, last, base }))
+    }
+
+    fn begin_series(&mut self) -> Result<Link> {
+        let engine = self.engine.clone();
+        let mut start = engine.commits().durable();
+        if engine.health().check_writable().is_ok() {
+            // A consumer that has lost its place holds nothing, so it is made anew.
+            engine.release_consumer(CONSUMER)?;
+            engine.register_consumer(CONSUMER, Durability::Synced)?;
+            start = engine.published().view().catalog.policy.consumer(CONSUMER)?.position;
+        }
+        let tail = engine.tail(Some(start))?;
+        let link = Link {
+            series: Series(Identity::random()),
+            tail,
+            last: Landmark::start(start),
+            base: None,
+        };
+        let origin = self.origin(link.series);
+        Packer::new(&engine, origin, link.last, |packed| self.put(packed).map(drop)).emit(start)?;
+        self.is_series_over = false;
+        Ok(link)
+    }
+}
+
+fn latest_base(storage: &dyn Storage) -> Result<Option<Point>> {
+    for number in storage.numbers(Shelf::Points, 0)?.into_iter().rev() {
+        let point = unless_damaged(Point::read(storage, number))?;
+        if point.as_ref().is_some_and(|point| point.series.is_some()) {
+            return Ok(point);
+        }
+    }
+    Ok(None)
+}
+
+fn rival(storage: &dyn Storage) -> Error {
+    let why = format!("another continuous backup is writing to {}", storage.address().display());
+    Error::new(ErrorKind::Locked, why)
+}
