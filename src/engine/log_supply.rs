@@ -166,7 +166,7 @@ fn reserve_for(parts: &Parts, new_log_len: u64) -> u64 {
 
 fn reserve_without_rewrites(parts: &Parts, new_log_len: u64) -> u64 {
     let status = parts.commits.status();
-    let log_bytes = status.log_bytes + status.spare_log.map_or(0, |(_, len)| len) + new_log_len;
+    let log_bytes = status.all_log_bytes() + new_log_len;
     // Tables take less than the logs that they come from, and less than their memtables.
     let for_a_flush = log_bytes.min(parts.store.sizes.all_memtables() as u64);
     // Dropping a keyspace frees a pack only once the other tables in it have been copied.

@@ -158,7 +158,7 @@ impl Stats {
             memory_limit: store.sizes.memory_limit,
             memtable_bytes: view.memtable_bytes(),
             index_bytes: store.heap_bytes(),
-            log_bytes: status.log_bytes + status.spare_log.map_or(0, |(_, len)| len),
+            log_bytes: status.all_log_bytes(),
             history_bytes: engine.manifest().kept.iter().map(|kept| kept.file.len).sum(),
             history_limit: view.catalog.policy.limit,
             consumers: consumers

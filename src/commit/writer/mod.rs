@@ -73,6 +73,8 @@ pub(crate) struct Status {
     /// Commits wait for a flush: the logs cannot be built on, after a crash or a failed append.
     pub recovering: bool,
     pub lacks_reserve: bool,
+    /// A bulk load is taking its place in the order.
+    pub paused: bool,
     /// The length of the logs that hold records.
     pub log_bytes: u64,
     /// The spare log and its length.
@@ -82,6 +84,13 @@ pub(crate) struct Status {
     pub logged: u64,
     pub commits: u64,
     pub unsynced_mark_since: Option<Instant>,
+}
+
+impl Status {
+    /// With the spare, which may have been made just after a flush.
+    pub fn all_log_bytes(&self) -> u64 {
+        self.log_bytes + self.spare_log.map_or(0, |(_, len)| len)
+    }
 }
 
 pub(super) struct Writer {
@@ -155,6 +164,7 @@ impl Writer {
             last: self.last,
             recovering: self.recovering,
             lacks_reserve: self.lacks_reserve,
+            paused: self.paused,
             log_bytes: self.logs.len(),
             spare_log: self.logs.spare().map(|log| (log.file.number, log.len)),
             wants_spare_log: self.logs.wants_spare() && self.paced_at > 0,

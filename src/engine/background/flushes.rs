@@ -38,7 +38,7 @@ impl Recurring for Flushes {
         let is_garbage_due =
             |(_, at): (Seq, Instant)| rest.lasted(LONG_REST) || at.elapsed() >= GARBAGE_AGE;
         let are_logs_due =
-            rest.lasted(AT_REST) && engine.commits().status().log_bytes >= LARGE_LOGS;
+            rest.lasted(AT_REST) && engine.commits().status().all_log_bytes() >= LARGE_LOGS;
         let is_memory_due = is_memory_wanted && rest.lasted(LONG_REST);
         if are_logs_due || is_memory_due || self.garbage.is_some_and(is_garbage_due) {
             engine.flush_all()?;
