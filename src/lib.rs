@@ -123,6 +123,8 @@ pub use version::catalog::{Compression, KeyspaceInfo};
 /// Compiles the Rust in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/backup.md")]
+#[doc = include_str!("../docs/changes.md")]
 #[doc = include_str!("../docs/durability.md")]
 #[cfg_attr(feature = "json", doc = include_str!("../docs/guide.md"))]
 #[cfg_attr(feature = "shorturl", doc = include_str!("../docs/keys.md"))]

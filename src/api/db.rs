@@ -257,7 +257,7 @@ impl Db {
         &self,
         mut observer: impl FnMut(CompactionProgress) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
-        self.engine().compact(None, &mut observer)
+        self.running.compact(None, &mut observer)
     }
 
     /// Makes a complete database in `dir`, which must be empty or missing, while writes go on. It

@@ -76,6 +76,11 @@ impl Db {
         Feed::new(self.running.clone(), Some(position.seq()))
     }
 
+    /// A feed that starts with the oldest commit that is still there to be read.
+    pub fn changes_kept(&self) -> Result<Feed> {
+        self.changes_after(Position::of(self.engine().start_of_history()?))
+    }
+
     /// Brings a read-only database up to all commits that its writer has acknowledged, and returns
     /// its position. Snapshots and iterators stay as they are. It does nothing to a writer.
     ///

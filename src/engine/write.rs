@@ -174,9 +174,11 @@ impl Engine {
             }
             has_reclaimed = true;
             privileges.skips_compaction = ops.only_deletes();
-            let suspension = ops.only_deletes().then(|| self.suspend_history());
+            // A sync, or a commit that has yet to decide, frees nothing.
+            let is_delete = ops.only_deletes() && !ops.is_empty();
+            let suspension = is_delete.then(|| self.suspend_history());
             let reclaimed = self.commits().stall(|| self.reclaim());
-            spending = suspension.map(|suspension| (reclaimed, suspension));
+            spending = ops.only_deletes().then_some((reclaimed, suspension));
         }
     }
 

@@ -5,6 +5,7 @@ mod dumps;
 mod export;
 #[cfg(target_os = "linux")]
 mod files;
+mod history;
 mod ids;
 mod import;
 mod maintenance;

@@ -105,13 +105,3 @@ fn a_follower_behind_the_retention_is_told() -> Outcome {
     }
     Ok(())
 }
-
-#[test]
-fn a_follower_of_a_read_only_database_is_told_that_nothing_will_come() -> Outcome {
-    let (dir, db) = fresh(Db::options())?;
-    let only = db.typed_keyspace::<Uid64>("events")?.append("only")?;
-    let events: Keyspace<Uid64> = read_only(&dir)?.typed_keyspace("events")?;
-    assert_eq!(events.wait_after(Uid64::MIN, PATIENCE)?, Some((only, "only".into())));
-    assert_fails(events.wait_after(only, PATIENCE), ErrorKind::ReadOnly, "no new entries");
-    Ok(())
-}

@@ -1,9 +1,11 @@
 //! The engine on the real operating system, through its public API.
 //!
 //! Ignored tests say in their names why: `long_*` take minutes, `huge_*` take gigabytes,
-//! `needs_root_*` mount file systems, and `rewrite_*` changes the checked-in fixture.
+//! `needs_root_*` mount file systems, `needs_weed_*` start SeaweedFS, and
+//! `rewrite_*` changes the checked-in fixture.
 
 mod api;
+mod backups;
 mod bad_input;
 #[cfg(target_os = "linux")]
 mod budgets;
@@ -12,6 +14,7 @@ mod close;
 mod concurrency;
 mod copies;
 mod erasure;
+mod feed;
 mod files;
 mod folder;
 mod followers;
@@ -29,6 +32,9 @@ mod large;
 mod ledger;
 mod merge;
 mod process;
+mod readers;
+#[cfg(feature = "object-store")]
+mod s3;
 mod scans;
 mod sizes;
 mod space;

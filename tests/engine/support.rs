@@ -186,3 +186,9 @@ pub fn give_each_a_file(db: &Db, count: usize) -> firndb::Result<()> {
     }
     db.flush()
 }
+
+/// Whether any file in the folder has these bytes.
+pub fn holds(dir: &Path, piece: &[u8]) -> bool {
+    let has = |bytes: Vec<u8>| bytes.windows(piece.len()).any(|it| it == piece);
+    files(dir, "").into_iter().any(|(path, _)| fs::read(path).is_ok_and(has))
+}

@@ -44,6 +44,9 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
         if range.is_empty() {
             return Ok(());
         }
-        engine.compact(Some((space, range)), &mut |_| ControlFlow::Continue(())).map(drop)
+        self.binding
+            .running
+            .compact(Some((space, range)), &mut |_| ControlFlow::Continue(()))
+            .map(drop)
     }
 }

@@ -217,7 +217,11 @@ fn record_expiry(engine: &Engine, space: KeyspaceId) -> Result<Timestamp> {
 }
 
 pub(crate) fn remove(engine: &Engine, name: &str) -> Result<bool> {
-    engine.commit_if(&mut Ops::default(), engine.config().durability, |latest, ops| {
+    // On a full disk it must count as a delete before it has the lock.
+    let mut ops = Ops::default();
+    let known = engine.published().view().catalog.named(name).map(|space| space.id);
+    known.map_or(Ok(()), |space| ops.drop_keyspace(space))?;
+    engine.commit_if(&mut ops, engine.config().durability, |latest, ops| {
         ops.clear();
         let Some(space) = latest.view().catalog.named(name).map(|space| space.id) else {
             return Ok(false);

@@ -76,6 +76,10 @@ fn advice(kind: ErrorKind) -> Option<&'static str> {
         ErrorKind::Corruption => Some(
             "`firndb verify DB` lists all damage, and `firndb repair DB NEW` copies what is intact.",
         ),
+        ErrorKind::Gone => Some(
+            "A reader in another process can miss a bulk load, or commits that are flushed before it\n\
+             looks. The application can keep those with `Db::keep_history`.",
+        ),
         ErrorKind::Merge => Some(
             "This tool has no merge operator but the counter. It can read an application's own\n\
              merges once that application has applied them with `Db::compact`.",

@@ -2,8 +2,10 @@
 //!
 //! It uses the library's public API alone. Each command's arguments sit beside its code.
 
+mod backup;
 mod bench;
 mod blob;
+mod changes;
 mod database;
 mod delete;
 mod exit;
@@ -59,6 +61,7 @@ enum Command {
     Delete(delete::Delete),
     Append(record::Append),
     Scan(scan::Scan),
+    Changes(changes::Changes),
     Export(transfer::Export),
     Import(transfer::Import),
     Keyspaces(stats::Keyspaces),
@@ -69,6 +72,9 @@ enum Command {
     Repair(repair::Repair),
     Compact(maintenance::Compact),
     Checkpoint(maintenance::Checkpoint),
+    Backup(backup::Backup),
+    Backups(backup::Backups),
+    Restore(backup::Restore),
     Bench(bench::Bench),
     #[command(subcommand)]
     Id(id::Command),
@@ -93,6 +99,7 @@ impl Command {
             Self::Delete(command) => command.run(out),
             Self::Append(command) => command.run(out),
             Self::Scan(command) => command.run(out),
+            Self::Changes(command) => command.run(out),
             Self::Export(command) => command.run(out),
             Self::Import(command) => command.run(out),
             Self::Keyspaces(command) => command.run(out),
@@ -103,6 +110,9 @@ impl Command {
             Self::Repair(command) => command.run(out),
             Self::Compact(command) => command.run(out),
             Self::Checkpoint(command) => command.run(out),
+            Self::Backup(command) => command.run(out),
+            Self::Backups(command) => command.run(out),
+            Self::Restore(command) => command.run(out),
             Self::Bench(command) => command.run(out),
             Self::Id(command) => command.run(out),
             Self::Url(command) => command.run(out),

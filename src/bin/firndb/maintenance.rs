@@ -38,20 +38,29 @@ impl Verify {
     pub fn run(self, out: &mut Output) -> Result<()> {
         database::allow_many_open_files();
         let damage = progress::during("Verifying", || Db::verify(&self.db))?;
-        let json = json!({ "damage": damage_to_json(&damage) });
-        if damage.is_empty() {
-            return out.either("No damage found.", &json);
-        }
-        // The exit code must tell of damage even if nobody reads the list.
-        let _ = match out.wants_json {
-            true => out.json(&json),
-            false => damage.iter().try_for_each(|error| out.line(error)),
-        };
-        let places = counted(damage.len() as u64, "place");
         let advice = "`firndb repair DB NEW` copies what is intact to a new database.";
-        Err(Finding::Damaged(format!("{} is damaged in {places}\n{advice}", self.db.display()))
-            .into())
+        report_damage(&damage, out, |places| {
+            format!("{} is damaged in {places}\n{advice}", self.db.display())
+        })
     }
+}
+
+/// Lists `damage`. If there is any, it fails with what `verdict` says of so many places.
+pub fn report_damage(
+    damage: &[Error],
+    out: &mut Output,
+    verdict: impl Fn(String) -> String,
+) -> Result<()> {
+    let json = json!({ "damage": damage_to_json(damage) });
+    if damage.is_empty() {
+        return out.either("No damage found.", &json);
+    }
+    // The exit code must tell of damage even if nobody reads the list.
+    let _ = match out.wants_json {
+        true => out.json(&json),
+        false => damage.iter().try_for_each(|error| out.line(error)),
+    };
+    Err(Finding::Damaged(verdict(counted(damage.len() as u64, "place"))).into())
 }
 
 /// Merge each keyspace into one sorted run, and free the space of old versions

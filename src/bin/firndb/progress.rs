@@ -26,6 +26,10 @@ pub fn of_records(label: &'static str, total: Option<u64>) -> ProgressBar {
     start(label, total, "{human_pos} records")
 }
 
+pub fn of_pieces(label: &'static str) -> ProgressBar {
+    start(label, Some(1), "{percent}%")
+}
+
 /// Moves a bar of records, though not for each one, which would cost more than reading it.
 pub fn reach(bar: &ProgressBar, records: u64) {
     if records.is_multiple_of(1024) {

@@ -145,6 +145,10 @@ impl Selected {
         Ok(())
     }
 
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.range.contains(key)
+    }
+
     /// About how many records there are. Old versions count too.
     pub fn estimate(&self, keyspace: &Keyspace) -> Result<u64> {
         let entries = keyspace.estimate(self.range.bounds())?.entries;

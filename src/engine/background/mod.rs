@@ -11,6 +11,7 @@ mod watch;
 
 use std::any::Any;
 use std::mem::ManuallyDrop;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -24,6 +25,7 @@ pub(crate) use watch::Watch;
 use watch::Watchers;
 
 use super::Engine;
+use super::compactor::{Observer, Scope};
 use crate::env::clock::millis;
 use crate::env::lock::Mutex;
 use crate::env::memory::{Charge, Item};
@@ -58,6 +60,8 @@ pub(crate) struct Running {
 pub(crate) trait Companion: Any + Send + Sync {
     /// Returns once it has done what can be done in a short while. It does nothing after that.
     fn finish(&self);
+    /// Has no commit kept for it that it can do without.
+    fn let_go_of_history(&self);
 }
 
 pub(crate) type CompanionSlot = Mutex<Option<Arc<dyn Companion>>>;
@@ -142,6 +146,14 @@ impl Running {
 
     pub fn companion(&self) -> &CompanionSlot {
         &self.companion
+    }
+
+    /// As [`Engine::compact`], once the companion is out of its way.
+    pub fn compact(&self, scope: Scope, observer: &mut Observer<'_>) -> Result<ControlFlow<()>> {
+        self.engine.health().check_writable()?;
+        let companion = self.companion.lock().clone();
+        companion.inspect(|companion| companion.let_go_of_history());
+        self.engine.compact(scope, observer)
     }
 
     /// Has the database's folder deleted when this drops.

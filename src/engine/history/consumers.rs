@@ -31,7 +31,9 @@ impl Engine {
 
     /// Returns whether the consumer existed.
     pub fn release_consumer(&self, name: &str) -> Result<bool> {
-        self.commit_if(&mut Ops::default(), self.config.durability, |latest, ops| {
+        let mut ops = Ops::default();
+        ops.amend_policy(name, Amendment::Release)?;
+        self.commit_if(&mut ops, self.config.durability, |latest, ops| {
             ops.clear();
             match latest.view().catalog.policy.consumer(name) {
                 Ok(_) => ops.amend_policy(name, Amendment::Release).map(|()| true),

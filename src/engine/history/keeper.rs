@@ -38,6 +38,12 @@ struct Plan<'a> {
 /// Adds to a flush's edit what it does to history.
 pub(in crate::engine) fn keep_logs(parts: &Parts, sealed: &Sealed, edit: &mut Edit) -> Result<()> {
     let mut plan = Plan::new(parts, &sealed.cut.view.catalog.policy)?;
+    // The replay at an open has yet to learn where the consumers stand, and gives up no log.
+    if sealed.all_logs.is_empty() {
+        let is_wanted = !claims(parts, &sealed.cut.view.catalog.policy).is_empty();
+        let mut logs = plan.manifest.logs.iter().filter(|_| is_wanted);
+        return logs.try_for_each(|&log| plan.sync(log).map(drop));
+    }
     if let Err(error) = plan.add_logs(sealed) {
         // Damage must not keep the flush from freeing the logs.
         if !matches!(error.kind(), ErrorKind::Corruption | ErrorKind::Gone) {
@@ -87,6 +93,16 @@ pub(in crate::engine) fn keep_load(
 }
 
 impl Engine {
+    /// The position from which all commits can be read.
+    pub fn start_of_history(&self) -> Result<Seq> {
+        self.health().check_open()?;
+        let (manifest, _keeps_the_logs) = self.manifest_and_tail()?;
+        let first_kept = manifest.kept.first().map(|kept| Ok(kept.after));
+        let start = first_kept.unwrap_or_else(|| start_of_logs(&self.parts, &manifest));
+        // A flush may have deleted the logs meanwhile.
+        Ok(start.unwrap_or(manifest.version.flushed).max(manifest.version.gaps.floor))
+    }
+
     /// Deletes the kept files that all consumers have passed.
     pub(in crate::engine) fn trim_history(&self) -> Result<()> {
         self.revise_history(|_| Ok(()))
@@ -130,14 +146,29 @@ impl Engine {
     }
 }
 
-/// The positions from which somebody wants to read. `None` stands for the oldest that there is.
-fn claims(parts: &Parts, policy: &HistoryPolicy) -> Vec<Option<Seq>> {
+/// Somebody's wish for the commits after a position.
+struct Claim {
+    /// As a crash could leave it.
+    durable: Seq,
+    /// The same, or later if it has advanced since.
+    latest: Seq,
+}
+
+/// All claims. `durable` is the policy at some point that is durable, or is about to be.
+fn claims(parts: &Parts, durable: &HistoryPolicy) -> Vec<Claim> {
     if parts.bookmarks.are_suspended() {
         return Vec::new();
     }
-    let named = policy.consumers().map(|(_, claim)| claim.position);
-    let positions = named.chain(parts.bookmarks.positions());
-    positions.map(Some).chain(policy.keeps_all.then_some(None)).collect()
+    let view = parts.published.view();
+    let latest = &view.catalog.policy;
+    let named = durable.consumers().map(|(name, claim)| Claim {
+        durable: claim.position,
+        latest: latest.consumer(name).unwrap_or(claim).position,
+    });
+    let feeds = parts.bookmarks.positions().into_iter().map(|it| Claim { durable: it, latest: it });
+    let on_all = (durable.keeps_all || latest.keeps_all)
+        .then_some(Claim { durable: Seq(0), latest: Seq::MAX });
+    named.chain(feeds).chain(on_all).collect()
 }
 
 /// The position from which the logs have all commits.
@@ -164,9 +195,8 @@ impl<'a> Plan<'a> {
         let gaps = &manifest.version.gaps;
         let oldest = files.first().map_or(end, |first| first.after).max(gaps.floor);
         // A consumer that has lost its place holds nothing.
-        let can_go_on = |&position: &Seq| gaps.skip(position) >= Some(oldest);
-        let wanted =
-            claims.into_iter().map(|claim| claim.unwrap_or(oldest)).filter(can_go_on).min();
+        let can_go_on = |claim: &&Claim| gaps.skip(claim.latest) >= Some(oldest);
+        let wanted = claims.iter().filter(can_go_on).map(|claim| claim.durable.max(oldest)).min();
         let wanted = wanted.unwrap_or(Seq::MAX);
         Ok(Self { parts, manifest, files, end, wanted, limit: policy.limit })
     }
@@ -178,9 +208,6 @@ impl<'a> Plan<'a> {
         // These logs may be in the page cache alone, even after a sync, and hold commits that failed.
         if sealed.gap.is_some() {
             return self.add_copy(sealed.cut.seq);
-        }
-        if sealed.all_logs.is_empty() {
-            return self.manifest.logs.iter().try_for_each(|&log| self.sync(log).map(drop));
         }
         for log in &sealed.all_logs {
             let is_obsolete = sealed.logs.contains(&log.number);

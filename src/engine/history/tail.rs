@@ -56,9 +56,19 @@ impl Engine {
     /// A tail that starts after `position`, or else after the latest commit. It reaches nothing yet.
     pub fn tail(&self, position: Option<Seq>) -> Result<Tail> {
         self.health().check_open()?;
-        let last = || self.commits().status().last;
-        let tail = Tail::new(&self.parts, || position.unwrap_or_else(last));
-        let last = last();
+        let mut is_during_a_load = false;
+        let latest = || {
+            let status = self.commits().status();
+            is_during_a_load = status.paused;
+            status.last
+        };
+        let tail = Tail::new(&self.parts, || position.unwrap_or_else(latest));
+        // That load may have found that nobody wants it.
+        if is_during_a_load {
+            self.flusher.await_running();
+            return self.tail(None);
+        }
+        let last = self.commits().status().last;
         if tail.position > last { Err(ahead(tail.position, last)) } else { Ok(tail) }
     }
 

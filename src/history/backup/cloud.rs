@@ -83,7 +83,11 @@ impl InCloud {
             self.runtime.as_ref().expect("it has not dropped").spawn(work(self.store.clone()));
         let outcome =
             pollster::block_on(tokio::task::unconstrained(task)).map_err(io::Error::other);
-        outcome.and_then(|done| done.map_err(io::Error::other)).context(action, &self.address())
+        outcome
+            .and_then(|done| {
+                done.map_err(|error| io::Error::other(without_secrets(&error.to_string())))
+            })
+            .context(action, &self.address())
     }
 }
 
@@ -173,5 +177,25 @@ impl Drop for InCloud {
     /// A plain drop would wait, which panics inside another runtime.
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+/// A server's answer may repeat a session token, and a URL's query may be a signature. So of the
+/// one only its code is kept, and of the other nothing.
+fn without_secrets(message: &str) -> String {
+    let (own, answer) = message.split_once('<').unwrap_or((message, ""));
+    let words =
+        own.split_whitespace().map(|word| word.split_once('?').map_or(word, |(start, _)| start));
+    let code = answer.split_once("<Code>").and_then(|(_, rest)| Some(rest.split_once('<')?.0));
+    Vec::from_iter(words.chain(code)).join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn messages_keep_no_token_and_no_signature() {
+        let message = "GET https://host/a?sig=SECRET gave 400: <?xml version=\"1.0\"?>\n\
+            <Error><Code>ExpiredToken</Code><Token-0>SECRET</Token-0></Error>";
+        assert_eq!(super::without_secrets(message), "GET https://host/a gave 400: ExpiredToken");
     }
 }

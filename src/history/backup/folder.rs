@@ -68,7 +68,8 @@ impl Storage for InFolder {
         let [points, segments, chunks] = Shelf::ALL.map(|shelf| self.shelf(shelf));
         // A repository that has a point has been made durable before.
         if points.clone()?.list()?.is_some_and(|listing| !listing.objects.is_empty()) {
-            return Ok(());
+            // A put may have been cut short after its rename.
+            return [points, segments].into_iter().try_for_each(|shelf| shelf?.sync());
         }
         [chunks, segments, points].into_iter().try_for_each(|shelf| shelf?.establish())
     }
@@ -95,6 +96,11 @@ impl Storage for InFolder {
     }
 
     fn put(&self, shelf: Shelf, id: ObjectId, bytes: Bytes) -> Result<bool> {
+        if shelf == Shelf::Points {
+            [Shelf::Chunks, Shelf::Segments]
+                .into_iter()
+                .try_for_each(|it| self.shelf(it)?.sync())?;
+        }
         let folder = self.shelf(shelf)?;
         let name = Name::Object(id);
         let temporary = Name::Temp(FileNumber(Identity::random().0 as u64 >> 16));
@@ -109,7 +115,8 @@ impl Storage for InFolder {
         if !matches!(is_put, Ok(true)) {
             folder.remove(temporary);
         }
-        folder.sync().and(is_put)
+        // Chunks are synced together, before their point.
+        if shelf == Shelf::Chunks { is_put } else { folder.sync().and(is_put) }
     }
 
     fn delete(&self, shelf: Shelf, ids: &[ObjectId]) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::point::Point;
-use super::segment::{Header, Segment};
+use super::segment::{Header, Segment, Series};
 use super::storage::{Shelf, Storage, numbered};
 use super::{Moment, PARALLEL_TRANSFERS, Span};
 use crate::env::fs::ObjectId;
@@ -23,7 +23,7 @@ pub(super) struct Inventory<'a> {
 pub(super) struct DamagedPoint {
     pub error: Error,
     /// Known if only its chunks are damaged.
-    pub moment: Option<Moment>,
+    pub record: Option<Point>,
 }
 
 /// A point, and the log that follows it.
@@ -57,7 +57,7 @@ impl<'a> Inventory<'a> {
             match point {
                 Ok(point) => points.push(point),
                 Err(error) => {
-                    drop(damaged_points.insert(number, DamagedPoint { error, moment: None }))
+                    drop(damaged_points.insert(number, DamagedPoint { error, record: None }))
                 }
             }
         }
@@ -91,13 +91,16 @@ impl<'a> Inventory<'a> {
         self.headers = parallel::map(needed, PARALLEL_TRANSFERS, read)?.into_iter().collect();
         damage.extend(self.headers.values().filter_map(|header| header.clone().err()));
 
-        let first_damage = |point: &Point| point.chunks().find_map(|id| damaged_chunks.get(&id));
-        let lost = self.points.iter().filter_map(|point| {
-            let error = first_damage(point)?.clone();
-            Some((point.number, DamagedPoint { error, moment: Some(point.moment()) }))
-        });
-        self.damaged_points.extend(Vec::from_iter(lost));
-        self.points.retain(|point| !self.damaged_points.contains_key(&point.number));
+        for point in std::mem::take(&mut self.points) {
+            let error = point.chunks().find_map(|id| damaged_chunks.get(&id).cloned());
+            match error {
+                Some(error) => drop(
+                    self.damaged_points
+                        .insert(point.number, DamagedPoint { error, record: Some(point) }),
+                ),
+                None => self.points.push(point),
+            }
+        }
         Ok(damage)
     }
 
@@ -156,6 +159,13 @@ impl<'a> Inventory<'a> {
             chain.break_off = self.header(end)?.err();
         }
         Ok(chain)
+    }
+
+    /// The series of the segment that follows `chain`, if there is such a segment and it is intact.
+    pub fn series_after(&mut self, chain: &Chain) -> Result<Option<Series>> {
+        let next = self.segments.iter().copied().find(|&number| number >= chain.segments.end);
+        let header = next.map(|number| self.header(number)).transpose()?;
+        Ok(header.and_then(|header| header.ok()?.origin.series))
     }
 
     /// The first number from `start` whose segment is missing or known to be damaged.

@@ -48,7 +48,10 @@ impl<'a> Replay<'a> {
         if segment.header.after > self.reached.position.seq() {
             return Err(malformed());
         }
-        self.id_leases = Some(segment.header.id_leases.clone());
+        // One that has nothing new may be older than the point, and so may its leases.
+        if segment.header.through > self.reached.position.seq() {
+            self.id_leases = Some(segment.header.id_leases.clone());
+        }
         for piece in segment.pieces() {
             let piece = piece.ok_or_else(&malformed)?;
             if piece.first <= self.reached.position.seq() {

@@ -118,7 +118,7 @@ fn choose(inventory: &mut Inventory<'_>, target: RestoreTo) -> Result<Chain> {
     if let Some(best) = best.filter(|best| target.lies_within(best)) {
         return Ok(best.clone());
     }
-    if let Some(error) = damage_in_the_way(inventory, best, target) {
+    if let Some(error) = damage_in_the_way(inventory, &chains, best, target)? {
         let latest = best.or(chains.iter().max_by_key(|chain| chain.span.last));
         return Err(match latest {
             Some(chain) => {
@@ -148,21 +148,38 @@ fn choose(inventory: &mut Inventory<'_>, target: RestoreTo) -> Result<Chain> {
 
 /// Damage without which there might be something nearer to `target` than the end of `best`.
 fn damage_in_the_way(
-    inventory: &Inventory<'_>,
+    inventory: &mut Inventory<'_>,
+    chains: &[Chain],
     best: Option<&Chain>,
     target: RestoreTo,
-) -> Option<Error> {
+) -> Result<Option<Error>> {
     if let RestoreTo::Point(number) = target {
-        return inventory.damaged_points.get(&number).map(|damaged| damaged.error.clone());
+        return Ok(inventory.damaged_points.get(&number).map(|damaged| damaged.error.clone()));
     }
-    let later = best.map_or(0, |best| inventory.points[best.point].number);
+    // The log that goes on after a point may rest on an earlier one.
+    let sequel = best.map(|best| inventory.series_after(best)).transpose()?.flatten();
+    let is_base =
+        |point: &Point| sequel.is_some() && point.series == sequel && target.can_start_from(point);
     let reached = best.map(|best| best.span.last.position);
-    let matters = |(_, damage): &(&u64, &DamagedPoint)| {
-        damage.moment.is_none_or(|moment| Some(moment.position) > reached && target.admits(moment))
+    let is_nearer =
+        |point: &Point| Some(point.moment().position) > reached && target.can_start_from(point);
+    let best_number = best.map_or(0, |best| inventory.points[best.point].number);
+    let matters = |(number, damaged): &(&u64, &DamagedPoint)| match &damaged.record {
+        Some(point) => is_base(point) || is_nearer(point),
+        None => **number > best_number || sequel.is_some(),
     };
-    let in_a_point =
-        inventory.damaged_points.range(later..).rfind(matters).map(|(_, it)| it.error.clone());
-    best.and_then(|best| best.break_off.clone()).or(in_a_point)
+    let in_a_point = inventory.damaged_points.iter().rfind(matters).map(|(_, it)| it.error.clone());
+
+    let newest_base = chains.iter().rfind(|chain| {
+        let point = &inventory.points[chain.point];
+        point.series.is_some() && target.can_start_from(point)
+    });
+    let is_broken_later =
+        |chain: &&Chain| best.is_some_and(|best| chain.segments.end >= best.segments.end);
+    let base = newest_base
+        .filter(|chain| is_base(&inventory.points[chain.point]) || is_broken_later(chain));
+    let in_the_log = best.into_iter().chain(base).find_map(|chain| chain.break_off.clone());
+    Ok(in_the_log.or(in_a_point))
 }
 
 struct Restore<'a, 'o> {

@@ -4,6 +4,7 @@
 //! that reported failure has taken effect.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::Repository;
 use super::point::Point;
@@ -42,6 +43,9 @@ pub(crate) struct Shipment {
     is_series_over: bool,
     /// Keeps the last commit that was shipped, which is the proof.
     anchor: Option<Tail>,
+    /// Shipped since the last point was taken, as far as it knows.
+    bytes_since_point: u64,
+    is_cancelled: Arc<AtomicBool>,
 }
 
 struct Link {
@@ -56,7 +60,6 @@ struct Link {
 struct Base {
     next_segment: u64,
     time: Timestamp,
-    bytes_since: u64,
 }
 
 /// A point that is due. It can be taken on any thread, while rounds go on.
@@ -85,7 +88,26 @@ impl Shipment {
             has_rival: false,
             is_series_over: false,
             anchor: None,
+            bytes_since_point: 0,
+            is_cancelled: Arc::default(),
         }
+    }
+
+    /// Once this is set it writes nothing more, to the repository or the database.
+    pub fn cancellation(&self) -> Arc<AtomicBool> {
+        self.is_cancelled.clone()
+    }
+
+    fn check_not_cancelled(&self) -> Result<()> {
+        match self.is_cancelled.load(SeqCst) {
+            true => Err(Error::new(ErrorKind::Closed, "the continuous backup has been stopped")),
+            false => Ok(()),
+        }
+    }
+
+    /// It needs no commit up to here again.
+    pub fn done_with(&self) -> Option<Seq> {
+        self.link.as_ref().map(|link| link.last.before)
     }
 
     /// The position up to which the repository can restore the database, if it is connected and can.
@@ -117,14 +139,12 @@ impl Shipment {
         let mut link = self.link.take().expect("it is connected");
         link.tail.extend(&self.engine, Reach::Durable);
         let engine = self.engine.clone();
-        let Link { series, tail, last, base } = &mut link;
+        let Link { series, tail, last, .. } = &mut link;
         let origin = self.origin(*series);
         let start = *last;
         let emit = |packed: Packed| {
             *last = packed.last;
-            let len = self.put(packed)?;
-            base.iter_mut().for_each(|base| base.bytes_since += len);
-            Ok(())
+            self.put(packed)
         };
         Packer::new(&engine, origin, start, emit).pack(tail).inspect_err(|error| {
             self.is_series_over = matches!(error.kind(), ErrorKind::Gone | ErrorKind::Corruption);
@@ -141,6 +161,7 @@ impl Shipment {
             return Ok(());
         };
         let Ok(claim) = self.engine.published().view().catalog.policy.consumer(CONSUMER) else {
+            self.check_not_cancelled()?;
             return self.engine.register_consumer(CONSUMER, Durability::Deferred);
         };
         let is_kept_for_it =
@@ -161,7 +182,7 @@ impl Shipment {
         let is_old = |base: Base| {
             let segments = next_segment.saturating_sub(base.next_segment);
             let is_aged = segments > 0 && link.last.time > base.time.plus(MILLIS_PER_POINT);
-            is_aged || segments >= SEGMENTS_PER_POINT || base.bytes_since >= most_bytes
+            is_aged || segments >= SEGMENTS_PER_POINT || self.bytes_since_point >= most_bytes
         };
         link.base.is_none_or(is_old).then(|| PointJob {
             engine: self.engine.clone(),
@@ -173,7 +194,8 @@ impl Shipment {
     pub fn note_taken(&mut self, job: &PointJob) {
         if let Some(link) = self.link.as_mut().filter(|link| link.series == job.sequel.series) {
             let time = self.engine.clock().now();
-            link.base = Some(Base { next_segment: job.sequel.next_segment, time, bytes_since: 0 });
+            self.bytes_since_point = 0;
+            link.base = Some(Base { next_segment: job.sequel.next_segment, time });
         }
     }
 
@@ -181,8 +203,8 @@ impl Shipment {
         Origin { owner: self.engine.identity(), series: Some(series), writer: Some(self.writer) }
     }
 
-    /// Returns the segment's length.
-    fn put(&mut self, packed: Packed) -> Result<u64> {
+    fn put(&mut self, packed: Packed) -> Result<()> {
+        self.check_not_cancelled()?;
         let number = self.next_segment.expect("it has looked at the repository");
         let anchor = self.engine.tail(Some(packed.last.before))?;
         let bytes = packed.sealed(number);
@@ -197,7 +219,8 @@ impl Shipment {
         self.next_segment = Some(number + 1);
         self.has_written = true;
         self.anchor = Some(anchor);
-        Ok(bytes.len() as u64)
+        self.bytes_since_point += bytes.len() as u64;
+        Ok(())
     }
 
     fn new_link(&mut self) -> Result<Link> {
@@ -249,13 +272,13 @@ impl Shipment {
             return Ok(None);
         }
         let base = latest_base(storage)?.filter(|point| point.series == Some(series));
-        let base =
-            base.map(|it| Base { next_segment: it.next_segment, time: it.time, bytes_since: 0 });
+        let base = base.map(|it| Base { next_segment: it.next_segment, time: it.time });
         self.anchor = Some(anchor);
         Ok(Some(Link { series, tail, last, base }))
     }
 
     fn begin_series(&mut self) -> Result<Link> {
+        self.check_not_cancelled()?;
         let engine = self.engine.clone();
         let mut start = engine.commits().durable();
         if engine.health().check_writable().is_ok() {
@@ -272,7 +295,7 @@ impl Shipment {
             base: None,
         };
         let origin = self.origin(link.series);
-        Packer::new(&engine, origin, link.last, |packed| self.put(packed).map(drop)).emit(start)?;
+        Packer::new(&engine, origin, link.last, |packed| self.put(packed)).emit(start)?;
         self.is_series_over = false;
         Ok(link)
     }

@@ -4,16 +4,19 @@
 //! waiting for minutes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Repository;
-use super::shipment::{PointJob, Shipment};
+use super::shipment::{CONSUMER, PointJob, Shipment};
+use crate::commit::Durability;
 use crate::engine::Engine;
 use crate::engine::background::{Companion, Watch};
 use crate::env::lock::{Condvar, Mutex};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::number::{Position, Seq};
+use crate::format::policy::Amendment;
 
 /// From the start of one round to that of the next, at least. A reader has already waited for a sync.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -26,6 +29,8 @@ const RETRY_POINT_AFTER: Duration = Duration::from_secs(10);
 const RECONNECT_AFTER: Duration = Duration::from_secs(60);
 /// How long a close waits for the last commits to be shipped.
 const LONGEST_FINISH: Duration = Duration::from_secs(10);
+/// How long an erasure waits for them.
+const LONGEST_LETTING_GO: Duration = Duration::from_secs(10);
 
 /// How a continuous backup is doing.
 #[derive(Clone, Debug)]
@@ -46,10 +51,12 @@ pub(crate) struct Shipper {
     engine: Arc<Engine>,
     state: Mutex<State>,
     changed: Condvar,
+    cancellation: Arc<AtomicBool>,
 }
 
 struct State {
     shipped: Option<Seq>,
+    done_with: Option<Seq>,
     /// No commit from before this is lacking.
     complete_at: Instant,
     round_error: Option<Error>,
@@ -92,6 +99,7 @@ impl Shipper {
         let now = Instant::now();
         let state = State {
             shipped: None,
+            done_with: None,
             complete_at: now,
             failures: round_error.is_some().into(),
             round_error,
@@ -99,8 +107,12 @@ impl Shipper {
             is_urged: false,
             phase: Phase::Running,
         };
-        let shipper =
-            Arc::new(Self { engine, state: Mutex::new(state), changed: Condvar::default() });
+        let shipper = Arc::new(Self {
+            engine,
+            state: Mutex::new(state),
+            changed: Condvar::default(),
+            cancellation: shipment.cancellation(),
+        });
         let worker = Worker {
             shipper: shipper.clone(),
             shipment,
@@ -179,7 +191,19 @@ impl Companion for Shipper {
         if state.phase < Phase::Ended || state.error().is_some() {
             log::warn!("the continuous backup has ended, and may lack the last commits");
         }
+        self.cancellation.store(true, SeqCst);
         state.phase = Phase::Ended;
+    }
+
+    fn let_go_of_history(&self) {
+        let advance = || {
+            let position = self.state.lock().done_with.unwrap_or_default();
+            self.engine.amend_policy(CONSUMER, Amendment::Advance(position), Durability::Deferred)
+        };
+        // It needs the last commit that it has shipped, so the first advance is there to be that.
+        if advance().is_ok() && self.state.lock().error().is_none() {
+            let _then_the_rest_stays = self.sync(LONGEST_LETTING_GO).and_then(|()| advance());
+        }
     }
 }
 
@@ -240,6 +264,7 @@ impl Worker {
         let mut state = self.shipper.state.lock();
         state.note(error.as_ref());
         state.round_error = error;
+        state.done_with = self.shipment.done_with().or(state.done_with);
         state.shipped = shipped.or(state.shipped);
         if is_well && shipped.is_some() {
             state.complete_at = began;

@@ -45,7 +45,8 @@ pub(super) trait Storage: Send + Sync {
     fn list(&self, shelf: Shelf, from: u64) -> Result<Vec<ObjectId>>;
     fn get(&self, shelf: Shelf, id: ObjectId) -> Result<Option<Bytes>>;
     /// Stores an object whole and durably, or not at all. False if there is one of that name. A chunk
-    /// may be replaced instead, since its name tells its contents.
+    /// may be replaced instead, since its name tells its contents, and need be durable only with the
+    /// next point.
     fn put(&self, shelf: Shelf, id: ObjectId, bytes: Bytes) -> Result<bool>;
     /// Deletes objects durably. They need not exist.
     fn delete(&self, shelf: Shelf, ids: &[ObjectId]) -> Result<()>;

@@ -135,7 +135,8 @@ fn attempt(engine: &Engine, storage: &dyn Storage, sequel: Option<Sequel>) -> Re
     let (manifest, mut tail) = engine.manifest_and_tail()?;
     let reach = if sequel.is_some() { Reach::Durable } else { Reach::Visible };
     tail.extend(engine, reach);
-    let time = engine.clock().now();
+    // So all its commits are from before its time, as a restore to that time wants them.
+    let time = engine.clock().now().plus(1);
 
     let mut unflushed = Vec::new();
     let emit = |packed: Packed| upload.store(packed.sealed(0)).map(|id| unflushed.push(id));
