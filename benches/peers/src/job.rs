@@ -82,6 +82,20 @@ pub enum Fresh {
     GetsPastRangeDeletes,
     RaftAppends,
     RaftPurge,
+    History(History),
+}
+
+/// Work with a database's changes and backups.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum History {
+    Feed,
+    Latency,
+    LatencyAcrossProcesses,
+    Backup,
+    IncrementalBackup,
+    Restore,
+    RestoreHeap,
+    ShippingShare,
 }
 
 /// A process in the life of a database, in the order that they run.

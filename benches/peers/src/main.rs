@@ -30,6 +30,7 @@ fn main() {
 }
 
 fn run() -> Result<()> {
+    measure::write_if_asked()?;
     if let Some(job) = job::Job::of_this_process()? {
         return job.engine.run(&job);
     }

@@ -2,7 +2,7 @@
 
 use crate::data::Shape::{self, Random, Sequence, Uid};
 use crate::data::ValueKind;
-use crate::job::{Fill, Fresh, Load, Measure, Read, Reopen, Update};
+use crate::job::{Fill, Fresh, History, Load, Measure, Read, Reopen, Update};
 
 /// What a row's figures count.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +49,10 @@ use Target::{AtLeast, AtMost, LeadOverLmdb as Lmdb, LeadOverLsm as Lsm};
 const fn row(name: &'static str, title: &'static str, measure: Measure) -> Row {
     let fill = if matches!(measure, Measure::Fresh(_)) { Fill::Empty } else { Fill::Puts };
     Row { name, title, measure, unit: Unit::Rate, fill, shapes: Shapes::Every, targets: &[] }
+}
+
+const fn history(name: &'static str, title: &'static str, measure: History) -> Row {
+    row(name, title, Measure::Fresh(Fresh::History(measure))).prefer(Random)
 }
 
 /// Every row, in the table's order.
@@ -136,6 +140,22 @@ pub static ROWS: &[Row] = &[
         .only(Sequence).aim(&[Lsm(1.0)]),
     row("raft-purge", "Raft log: durable purge, ms", Measure::Fresh(Fresh::RaftPurge))
         .unit(Unit::Cost).only(Sequence).aim(&[Lsm(1.0)]),
+    history("feed", "reading the change feed, commits a second", History::Feed)
+        .aim(&[Lsm(2.0)]),
+    history("feed-latency", "a deferred put's way to a waiting consumer, synced, ms", History::Latency)
+        .unit(Unit::Cost).aim(&[AtMost(1.0)]),
+    history("feed-across", "a synced put's way to a consumer in another process, ms", History::LatencyAcrossProcesses)
+        .unit(Unit::Cost).aim(&[AtMost(10.0)]),
+    history("backup", "first backup to a folder, ms", History::Backup)
+        .unit(Unit::Cost).aim(&[Lsm(2.0)]),
+    history("backup-again", "backup after 1% of changes, ms", History::IncrementalBackup)
+        .unit(Unit::Cost).aim(&[Lsm(2.0)]),
+    history("restore", "restore from a folder until durable, ms", History::Restore)
+        .unit(Unit::Cost).aim(&[Lsm(2.0)]),
+    history("backup-heap", "peak heap of a backup and a restore, MiB", History::RestoreHeap)
+        .unit(Unit::Cost).aim(&[AtMost(256.0)]),
+    history("shipping", "puts with continuous backup, as a share of those without", History::ShippingShare)
+        .unit(Unit::Share).aim(&[AtLeast(0.7)]),
 ];
 
 impl Row {

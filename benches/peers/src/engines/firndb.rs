@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use firndb::{COUNTER, Cursor, Db, Durability, Keyspace, KeyspaceOptions};
+use firndb::{
+    COUNTER, Cursor, Db, Durability, Keyspace, KeyspaceOptions, Operation, Repository, RestoreTo,
+};
 
 use super::{
     AsyncPut, Counters, Counting, Engine, Entry, MEMORY_BYTES, Mode, Reader, Start, TIME_TO_LIVE,
@@ -24,7 +26,35 @@ fn open_db(dir: &Path, mode: Mode) -> Result<Db> {
 impl<const LENDING: bool> Engine for Firn<LENDING> {
     fn open(dir: &Path, mode: Mode) -> Result<Self> {
         let db = open_db(dir, mode)?;
+        if mode == Mode::KeepingLogs {
+            db.set_history_limit(u64::MAX)?;
+            db.keep_history(true)?;
+        }
         Ok(Self { keyspace: db.keyspace("data")?, db })
+    }
+
+    fn read_changes(&self, mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        let mut feed = self.db.changes_kept()?;
+        while let Some(commit) = feed.try_next()? {
+            for change in commit.changes() {
+                if let Operation::Put { key, value, .. } = change?.operation {
+                    visit(&key, &value);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn back_up(&self, repository: &Path) -> Result<()> {
+        Ok(self.db.back_up_to(&Repository::open(repository)?).map(drop)?)
+    }
+
+    fn restore(repository: &Path, dir: &Path) -> Result<()> {
+        Ok(Repository::open(repository)?.restore(dir, RestoreTo::Latest).map(drop)?)
+    }
+
+    fn as_firndb(&self) -> Result<&Db> {
+        Ok(&self.db)
     }
 
     fn close(self) -> Result<()> {

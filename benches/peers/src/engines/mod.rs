@@ -111,6 +111,8 @@ pub enum Mode {
     Synced,
     /// Deferred, for [`Engine::put_expiring`].
     Expiring,
+    /// Deferred, and the log is kept for [`Engine::read_changes`].
+    KeepingLogs,
 }
 
 /// Where a scan starts, and which way it goes.
@@ -211,6 +213,26 @@ pub trait Engine: Sized + Sync {
 
     /// Makes a durable, complete database in a new folder.
     fn checkpoint(&self, _dir: &Path) -> Result<()> {
+        bail!(Unsupported)
+    }
+
+    /// Visits the key and value of each put so far, from the log.
+    fn read_changes(&self, _visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        bail!(Unsupported)
+    }
+
+    /// Adds a durable, checked backup to a repository in a folder.
+    fn back_up(&self, _repository: &Path) -> Result<()> {
+        bail!(Unsupported)
+    }
+
+    /// Restores a repository's latest backup to a new folder.
+    fn restore(_repository: &Path, _dir: &Path) -> Result<()> {
+        bail!(Unsupported)
+    }
+
+    /// For rows that only firndb has.
+    fn as_firndb(&self) -> Result<&::firndb::Db> {
         bail!(Unsupported)
     }
 

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use rocksdb::backup::{BackupEngine, BackupEngineOptions, RestoreOptions};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamilyDescriptor, DB, DBCompressionType, DBRawIterator,
-    DEFAULT_COLUMN_FAMILY_NAME, DataBlockIndexType, ErrorKind, IngestExternalFileOptions,
+    DEFAULT_COLUMN_FAMILY_NAME, DataBlockIndexType, Env, ErrorKind, IngestExternalFileOptions,
     MergeOperands, OptimisticTransactionDB, Options, ReadOptions, SstFileWriter, TransactionDB,
-    TransactionDBOptions, TransactionOptions, WriteBatch, WriteOptions,
+    TransactionDBOptions, TransactionOptions, WriteBatch, WriteBatchIterator, WriteOptions,
 };
 
 use super::{
@@ -41,9 +42,19 @@ fn options(compressed: bool) -> Options {
     options
 }
 
+/// With as many threads as firndb uses.
+fn backups(repository: &Path) -> Result<BackupEngine> {
+    let mut options = BackupEngineOptions::new(repository)?;
+    options.set_max_background_operations(4);
+    Ok(BackupEngine::open(&options, &Env::new()?)?)
+}
+
 impl<const COMPRESSED: bool> Engine for Rocks<COMPRESSED> {
     fn open(dir: &Path, mode: Mode) -> Result<Self> {
-        let options = options(COMPRESSED);
+        let mut options = options(COMPRESSED);
+        if mode == Mode::KeepingLogs {
+            options.set_wal_ttl_seconds(TIME_TO_LIVE.as_secs());
+        }
         let db = if mode == Mode::Expiring {
             DB::open_with_ttl(&options, dir, TIME_TO_LIVE)?
         } else {
@@ -104,6 +115,32 @@ impl<const COMPRESSED: bool> Engine for Rocks<COMPRESSED> {
         let mut ingest = IngestExternalFileOptions::default();
         ingest.set_move_files(true);
         Ok(self.db.ingest_external_file_opts(&ingest, vec![path])?)
+    }
+
+    fn read_changes(&self, visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        struct Puts<V>(V);
+
+        impl<V: FnMut(&[u8], &[u8])> WriteBatchIterator for Puts<V> {
+            fn put(&mut self, key: &[u8], value: &[u8]) {
+                (self.0)(key, value);
+            }
+
+            fn delete(&mut self, _: &[u8]) {}
+        }
+
+        let mut puts = Puts(visit);
+        for update in self.db.get_updates_since(0)? {
+            update?.1.iterate(&mut puts);
+        }
+        Ok(())
+    }
+
+    fn back_up(&self, repository: &Path) -> Result<()> {
+        Ok(backups(repository)?.create_new_backup_flush(&self.db, true)?)
+    }
+
+    fn restore(repository: &Path, dir: &Path) -> Result<()> {
+        Ok(backups(repository)?.restore_from_latest_backup(dir, dir, &RestoreOptions::default())?)
     }
 
     fn checkpoint(&self, dir: &Path) -> Result<()> {

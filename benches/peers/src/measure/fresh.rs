@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use super::load::entries;
-use super::{features, pace, read, sample_all, system, tasks};
+use super::{features, history, pace, read, sample_all, system, tasks};
 use crate::data::Dataset;
 use crate::engines::{Counting, Engine, Mode, Reader, Start};
 use crate::job::{Fresh, Job, Measure};
@@ -53,13 +53,14 @@ pub fn run<E: Engine>(job: &Job, data: &Dataset) -> Result<()> {
             }
             Fresh::RaftAppends => bench.with::<E>(Mode::Synced, features::raft_appends),
             Fresh::RaftPurge => bench.with::<E>(Mode::Synced, features::raft_purge),
+            Fresh::History(row) => history::run::<E>(bench, row),
         }
     })
 }
 
 impl Bench<'_> {
     /// Runs `work` between an open and a close.
-    fn with<E: Engine>(
+    pub fn with<E: Engine>(
         self,
         mode: Mode,
         work: impl FnOnce(&E, Self) -> Result<f64>,

@@ -3,6 +3,7 @@
 
 mod features;
 mod fresh;
+mod history;
 mod load;
 mod pace;
 mod read;
@@ -12,6 +13,8 @@ mod tasks;
 mod update;
 
 use anyhow::Result;
+
+pub use history::write_if_asked;
 
 use crate::data::Dataset;
 use crate::engines::{Engine, Unsupported};
