@@ -1,8 +1,9 @@
-//! Many keyspaces, many databases and much data. Each case prints what it has measured.
+//! Many keyspaces, many databases, much data and odd workloads. Each case prints what it has measured.
 //!
 //! `cargo bench --bench scale -- CASE [SIZE]` runs one case, and with no case all but `large` run.
-//! The databases go in the folder for temporary files.
+//! `cliffs` stands for all cases that start with it. The databases go in the folder for temporary files.
 
+mod cliffs;
 #[path = "../../tests/heap/mod.rs"]
 mod heap;
 mod large;
@@ -16,7 +17,7 @@ use support::Outcome;
 type Case = (&'static str, fn(u64) -> Outcome, u64);
 
 /// Each with its usual size.
-const CASES: [Case; 12] = [
+const CASES: [Case; 17] = [
     ("puts", tenants::puts, 4000),
     ("many-puts", tenants::many_puts, 4000),
     ("create", tenants::create, 10_000),
@@ -27,6 +28,11 @@ const CASES: [Case; 12] = [
     ("databases", memory::databases, 150),
     ("hot-key", transactions::hot_key, 200),
     ("long-scan", transactions::long_scan, 5_000_000),
+    ("cliffs-priorities", cliffs::priorities, 300_000),
+    ("cliffs-queues", cliffs::queues, 300_000),
+    ("cliffs-prefix-deletes", cliffs::prefix_deletes, 500_000),
+    ("cliffs-space", cliffs::space, 30),
+    ("cliffs-waiters", cliffs::waiters, 100),
     ("compact", large::compact, 1256),
     ("large", large::load, 30),
 ];
@@ -34,7 +40,10 @@ const CASES: [Case; 12] = [
 fn main() -> Outcome {
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with("--")));
     let size = arguments.get(1).map(|size| size.parse()).transpose()?;
-    let is_wanted = |name: &str| arguments.first().map_or(name != "large", |wanted| wanted == name);
+    let is_wanted = |name: &str| match arguments.first() {
+        Some(wanted) => wanted == name || wanted == "cliffs" && name.starts_with("cliffs-"),
+        None => name != "large",
+    };
     let mut wanted = CASES.into_iter().filter(|(name, ..)| is_wanted(name)).peekable();
     wanted.peek().ok_or("there is no such case")?;
     wanted.try_for_each(|(_, run, usual_size)| run(size.unwrap_or(usual_size)))
