@@ -27,8 +27,8 @@ use crate::error::{Error, Result};
 use crate::format::number::{FileNumber, KeyspaceId, Seq};
 use crate::format::ops::Ops;
 use crate::read::{Published, Skipped, Stack, View};
-use crate::version::Version;
 use crate::version::catalog::Catalog;
+use crate::version::{Version, dead_ranges};
 use crate::wal::group_sync::GroupSync;
 use crate::wal::{Log, Logs, Record};
 
@@ -236,9 +236,10 @@ impl Pipeline {
     pub fn note_skipped(&self, space: KeyspaceId, skipped: Skipped) {
         if let Some(writer) = self.writer.0.try_lock().filter(|writer| !writer.is_paused()) {
             let latest = Latest { published: &self.context.published, seq: writer.last() };
+            let Context { clock, store, .. } = &self.context;
+            dead_ranges::forget_if_crowded(&latest.view().catalog, store);
             // This is only a shortcut, and readers will meet the same error for themselves.
-            let _ =
-                latest.with_stack(space, |stack| skipped.record(stack, self.context.clock.now()));
+            let _ = latest.with_stack(space, |it| skipped.record(it, clock.now(), &store.memory));
         }
     }
 

@@ -48,9 +48,10 @@ pub(crate) enum Item {
     Indexes,
     /// The length of tables on the disk, by which they share the memory for indexes.
     TableFiles,
+    DeadRanges,
 }
 
-type Counters = [AtomicU64; 5];
+type Counters = [AtomicU64; 6];
 
 /// One database's use of a limit.
 pub(crate) struct Account {

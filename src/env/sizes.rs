@@ -2,7 +2,7 @@
 //!
 //! Three eighths go to memtables. Tables get one eighth, and so do the memtables that snapshots
 //! hold. What those take beyond that comes out of the memtables' part. The rest is for the table
-//! writers of a flush and a compaction, symbol training and the manifest.
+//! writers of a flush and a compaction, symbol training, dead ranges and the manifest.
 
 use super::memory::{Account, Item};
 
@@ -104,6 +104,11 @@ impl Sizes {
             ..=1 => usize::MAX,
             writers => self.eighth() / writers,
         }
+    }
+
+    /// What the dead ranges of one database may take.
+    pub fn dead_ranges(&self, account: &Account) -> usize {
+        self.memory_limit / 24 / account.total(Item::Writers).max(1) as usize
     }
 
     /// The heap that the index of a table of `len` bytes may take.

@@ -150,6 +150,11 @@ impl KeyRange {
         compare(&self.start, &self.end).is_ge()
     }
 
+    /// What its keys take on the heap.
+    pub fn heap_bytes(&self) -> usize {
+        self.start.len() + if is_end(&self.end) { 0 } else { self.end.len() }
+    }
+
     #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {
         compare(key, &self.end).is_lt() && compare(&self.start, key).is_le()
@@ -160,7 +165,7 @@ impl KeyRange {
     }
 
     pub fn covers(&self, other: &Self) -> bool {
-        self.start <= other.start && other.end <= self.end
+        compare(&self.start, &other.start).is_le() && compare(&other.end, &self.end).is_le()
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
@@ -206,8 +211,12 @@ impl KeyRange {
     }
 
     pub fn decode(input: &mut Decoder<'_>) -> Option<Self> {
-        let start = Bytes::copy_from_slice(input.sized()?);
-        let end = Bytes::copy_from_slice(input.sized()?);
+        Self::decode_with(input, Bytes::copy_from_slice)
+    }
+
+    pub fn decode_with(input: &mut Decoder<'_>, keep: impl Fn(&[u8]) -> Bytes) -> Option<Self> {
+        let start = keep(input.sized()?);
+        let end = keep(input.sized()?);
         Some(Self { start, end }).filter(|range| !range.is_empty())
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Merger<'a> {
     tied: bool,
     /// The key at which the last leap since the last seek began.
     leapt_from: Option<Vec<u8>>,
+    /// A seek has found its very target, so it has left the sources from this one on where they were.
+    unsought: Option<u32>,
 }
 
 impl<'a> Merger<'a> {
@@ -53,7 +55,15 @@ impl<'a> Merger<'a> {
         let with_ranges = with_ranges.map(|(at, _)| (at, Bytes::new())).collect();
         let order = SmallVec::new();
         let direction = Direction::Forward;
-        Self { sources, order, with_ranges, direction, tied: false, leapt_from: None }
+        Self {
+            sources,
+            order,
+            with_ranges,
+            direction,
+            tied: false,
+            leapt_from: None,
+            unsought: None,
+        }
     }
 
     #[inline(always)]
@@ -107,15 +117,29 @@ impl<'a> Merger<'a> {
 
     /// Moves the sources from `first` on to `target`. None of them may be in `order`.
     fn seek_from(&mut self, first: u32, target: &[u8]) -> Result<()> {
-        for at in first..self.sources.len() as u32 {
-            if self.sources[at as usize].seek(target, self.direction)? {
-                let slot = self.slot(at);
-                let position = self.order.partition_point(|&other| self.precedes(other, slot));
-                self.order.insert(position, slot);
+        self.unsought = None;
+        let count = self.sources.len() as u32;
+        for at in first..count {
+            if !self.sources[at as usize].seek(target, self.direction)? {
+                continue;
+            }
+            let slot = self.slot(at);
+            let position = self.order.partition_point(|&other| self.precedes(other, slot));
+            self.order.insert(position, slot);
+            // No older source can come before this entry, and it may be all that is wanted.
+            if first == 0 && at + 1 < count && compare(self.source(at).key(), target).is_eq() {
+                self.unsought = Some(at + 1);
+                break;
             }
         }
         self.note_tie();
         Ok(())
+    }
+
+    #[cold]
+    fn finish_seek(&mut self, first: u32) -> Result<()> {
+        let target = SmallVec::<u8, 48>::from(self.key().unwrap_or_default());
+        self.seek_from(first, &target)
     }
 
     #[inline(always)]
@@ -146,6 +170,9 @@ impl<'a> Merger<'a> {
     /// Moves to the next key.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
+        if let Some(first) = self.unsought {
+            self.finish_seek(first)?;
+        }
         loop {
             let (Some(first), more) = (self.winner(), self.tied) else { return Ok(()) };
             let moved = self.sources[first as usize].step(self.direction)?;
@@ -185,6 +212,7 @@ impl<'a> Merger<'a> {
         reading: (Timestamp, bool),
         out: &mut DecodedBatch,
     ) -> Result<bool> {
+        debug_assert!(self.unsought.is_none(), "a batch follows a step");
         let (Some(at), direction) = (self.winner(), self.direction) else { return Ok(false) };
         let (winner, rival) = match self.order.get(1) {
             Some(rival) => {

@@ -9,7 +9,10 @@ mod horizon;
 mod interleavings;
 mod merger;
 mod published;
+#[cfg(all(test, not(loom), not(miri)))]
+mod queues;
 mod scan;
+mod skipped;
 mod source;
 
 use std::borrow::Cow;
@@ -22,7 +25,8 @@ pub(crate) use fold::fold as fold_steps;
 pub(crate) use horizon::Horizon;
 pub(crate) use merger::Merger;
 pub(crate) use published::Published;
-pub(crate) use scan::{Scan, Skipped};
+pub(crate) use scan::Scan;
+pub(crate) use skipped::Skipped;
 
 use crate::env::clock::Timestamp;
 use crate::error::{ErrorKind, Result};

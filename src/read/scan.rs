@@ -2,42 +2,15 @@
 
 use bytes::Bytes;
 
+use super::skipped::{Skipped, Tally};
 use super::{Merger, Stack};
 use crate::env::clock::Timestamp;
 use crate::error::Result;
+use crate::format::number::Seq;
 use crate::key::order::Direction::{self, Backward, Forward};
 use crate::key::order::{KeyRange, is_end, successor};
 use crate::table::{DecodedBatch, ValueBuffer};
-use crate::version::dead_ranges::DeadRange;
-
-/// A move that passes this many dead entries in a row reports them, so that they become a dead range.
-const WORTH_RECORDING: usize = 8;
-/// The most dead entries that are surveyed in one hold of the writer's lock.
-const SURVEY_LIMIT: usize = 1 << 16;
-
-/// A long series of dead entries that a scan has passed.
-pub(crate) struct Skipped {
-    dead: DeadRange,
-    direction: Direction,
-}
-
-impl Skipped {
-    /// Records as a dead range what is still dead of the series. The caller holds the writer's lock, and
-    /// `latest` shows every commit.
-    pub fn record(self, latest: Stack<'_>, now: Timestamp) -> Result<()> {
-        let Self { mut dead, direction } = self;
-        if dead.since.0 != latest.shared.1 {
-            let mut scan = Scan::new(latest, &dead.range, now);
-            (scan.keys_only, scan.patience) = (true, SURVEY_LIMIT);
-            scan.step(direction)?;
-            dead = scan.passed_from(dead.range.entrance(direction).clone(), direction);
-        }
-        if !dead.range.is_empty() {
-            latest.space.dead_ranges.add(dead);
-        }
-        Ok(())
-    }
-}
+use crate::version::dead_ranges::DeadRanges;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Position {
@@ -65,7 +38,7 @@ pub(crate) struct Scan<'a> {
     /// Leaves values undecoded, and lends empty ones.
     pub keys_only: bool,
     /// The most dead entries that a move may pass. It then stops on one.
-    patience: usize,
+    pub(super) patience: usize,
     pub skipped: Option<Box<Skipped>>,
     merger: Merger<'a>,
     position: Position,
@@ -139,7 +112,6 @@ impl<'a> Scan<'a> {
         self.bounded = if direction == Forward { !is_end(end) } else { !start.is_empty() };
         self.position = Position::Past(direction);
         self.batch.clear();
-        // Backward, a dead range that holds the target also holds all keys from its start up to it.
         match self.dead_range_exit(target, direction) {
             Some(exit) => self.merger.seek(&exit, direction)?,
             None => self.merger.seek(target, direction)?,
@@ -186,11 +158,17 @@ impl<'a> Scan<'a> {
         self.seek(&target, direction)
     }
 
-    fn dead_range_exit(&self, key: &[u8], direction: Direction) -> Option<Bytes> {
-        // Dead ranges know nothing of a transaction's own writes.
-        let dead_ranges = self.stack.own.0.is_empty().then_some(&self.stack.space.dead_ranges)?;
-        dead_ranges
-            .around(key, (self.stack.shared.1, self.now), |dead| dead.exit(direction).clone())
+    /// They know nothing of a transaction's own writes.
+    fn dead_ranges(&self) -> Option<&'a DeadRanges> {
+        self.stack.own.0.is_empty().then_some(&self.stack.space.dead_ranges)
+    }
+
+    fn dead_range_exit(&self, edge: &[u8], direction: Direction) -> Option<Bytes> {
+        self.dead_ranges()?.exit(edge, direction, self.moment())
+    }
+
+    fn moment(&self) -> (Seq, Timestamp) {
+        (self.stack.shared.1, self.now)
     }
 
     #[inline(always)]
@@ -225,45 +203,30 @@ impl<'a> Scan<'a> {
     /// Passes dead entries, by way of dead ranges where there are any. `origin` is where a seek began.
     #[inline(never)]
     fn pass(&mut self, mut look: Look, direction: Direction, origin: Option<&[u8]>) -> Result<()> {
-        let mut dead = 0;
-        let mut from = None;
+        let Some(first_key) = self.merger.key() else { return Ok(()) };
+        let mut tally = Tally::new(origin, first_key, direction);
         while look != Look::Settled
             && let Some(key) = self.merger.key()
         {
-            dead += 1;
-            if dead == WORTH_RECORDING {
-                from = Some(Bytes::copy_from_slice(origin.unwrap_or(key)));
-            }
-            if dead > self.patience {
+            let should_look = tally.reach(key, look == Look::Dead);
+            if tally.entries > self.patience {
                 self.position = Position::On(direction);
                 break;
             }
-            match (dead % WORTH_RECORDING == 2)
-                .then(|| self.dead_range_exit(key, direction))
-                .flatten()
-            {
-                Some(exit) => self.merger.leap(0, &exit)?,
+            match should_look.then(|| self.dead_range_exit(&tally.to, direction)).flatten() {
+                Some(exit) => {
+                    tally.note_leap();
+                    self.merger.leap(0, &exit)?;
+                }
                 None if look == Look::Dead => self.merger.advance()?,
                 None => {}
             }
             look = self.look(direction)?;
         }
-        let from = from.filter(|_| self.stack.own.0.is_empty());
-        self.skipped = from
-            .map(|from| Box::new(Skipped { dead: self.passed_from(from, direction), direction }));
+        if self.dead_ranges().is_some() {
+            self.skipped = tally.finish(self.key(), self.moment());
+        }
         Ok(())
-    }
-
-    /// The keys between `from` and where the scan has come to rest.
-    fn passed_from(&self, from: Bytes, direction: Direction) -> DeadRange {
-        let rest = || self.bounds.exit(direction).clone();
-        let range = match direction {
-            Forward => {
-                KeyRange { start: from, end: self.key().map_or_else(rest, Bytes::copy_from_slice) }
-            }
-            Backward => KeyRange { start: self.key().map_or_else(rest, successor), end: from },
-        };
-        DeadRange { range, since: (self.stack.shared.1, self.now) }
     }
 
     /// Readies the merger's entry for lending, if it is live.

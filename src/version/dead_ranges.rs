@@ -1,23 +1,36 @@
 //! Ranges of a keyspace that are known to hold only dead entries, so that scans can jump them.
 //! This is what keeps finding the head of a queue cheap, however many tombstones precede it.
 //!
-//! They live in memory only. They change under the writer's lock, and a commit shrinks any that it
-//! writes into before it becomes visible. So one that a reader loads after choosing its read state
-//! was empty from its `since` up to that state.
+//! They live in memory only. They change under the writer's lock, and a commit cuts its keys out of
+//! them before it becomes visible. So one that a reader loads after choosing its read state was
+//! empty from its `since` up to that state.
+//!
+//! Forgetting them is always safe, and costs one more pass over their entries. That happens only
+//! after so many changes that each bears a small share of the pass: when writes have cut them into
+//! more pieces than they are worth, or when they fill their part of the memory limit.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use immutable_chunkmap::map::Map;
 
+use super::catalog::Catalog;
 use crate::env::clock::Timestamp;
+use crate::env::memory::{Account, Charge, Item};
 use crate::format::number::Seq;
-use crate::key::order::{KeyRange, compare, containing};
+use crate::key::order::{Direction, KeyRange, compare, successor};
+use crate::table::Store;
 
-const MAX_DEAD_RANGES: usize = 64;
+/// Keeping one more piece costs about as much as passing this many dead entries again.
+const ENTRIES_PER_PIECE: usize = 8;
+/// The heap that a dead range takes besides its keys.
+const OVERHEAD_BYTES: usize = 224;
+/// A change copies this many pointers at most, and shares the rest with the readers.
+const CHUNK_LEN: usize = 8;
 
-#[derive(Clone)]
 pub(crate) struct DeadRange {
     pub range: KeyRange,
     /// Readers of an earlier commit or an earlier time may still see entries here.
@@ -26,10 +39,21 @@ pub(crate) struct DeadRange {
 
 #[derive(Default)]
 pub(crate) struct DeadRanges {
-    /// Spares most keyspaces the load of `sorted`.
+    /// Spares most keyspaces the load of `known`.
     any: AtomicBool,
-    sorted: ArcSwap<Vec<DeadRange>>,
+    known: ArcSwap<Known>,
 }
+
+#[derive(Clone, Default)]
+struct Known {
+    /// Disjoint, and none is empty.
+    ranges: Map<ByEnd, (), CHUNK_LEN>,
+    /// How many dead entries were passed to find them.
+    entries: usize,
+}
+
+#[derive(Clone)]
+struct ByEnd(Arc<(DeadRange, Charge)>);
 
 impl DeadRanges {
     #[inline]
@@ -37,62 +61,146 @@ impl DeadRanges {
         self.any.load(Relaxed)
     }
 
-    /// Passes `found` the dead range around `key`, if there is one that holds at the given moment.
+    /// If a scan from `edge` starts in a dead range that holds at the given moment, where it comes out.
     #[inline]
-    pub fn around<R>(
+    pub fn exit(
         &self,
-        key: &[u8],
+        edge: &[u8],
+        direction: Direction,
         (seq, now): (Seq, Timestamp),
-        found: impl FnOnce(&KeyRange) -> R,
-    ) -> Option<R> {
-        let sorted = self.exist().then(|| self.sorted.load())?;
-        let dead = containing(&sorted, |dead| &dead.range, key)?;
-        (dead.since.0 <= seq && dead.since.1 <= now).then(|| found(&dead.range))
+    ) -> Option<Bytes> {
+        let known = self.exist().then(|| self.known.load())?;
+        let DeadRange { range, since } = known.entered_at(edge, direction)?.dead();
+        (since.0 <= seq && since.1 <= now).then(|| range.exit(direction).clone())
     }
 
-    /// Records a dead range, joined with those that it touches. The oldest makes room if need be.
-    pub fn add(&self, mut dead: DeadRange) {
-        let mut sorted = Vec::clone(&self.sorted.load());
-        // After the clock has been put back, these are of no use, and would spoil what joins them.
-        sorted.retain(|other| other.since.1 <= dead.since.1);
-        let first =
-            sorted.partition_point(|other| compare(&other.range.end, &dead.range.start).is_lt());
-        let after =
-            sorted.partition_point(|other| compare(&other.range.start, &dead.range.end).is_le());
-        let joined = sorted[first..after].iter().map(|other| &other.range).chain([&dead.range]);
-        dead.range = KeyRange::hull(joined).expect("the new dead is among them");
-        for DeadRange { since, .. } in &sorted[first..after] {
-            dead.since = (dead.since.0.max(since.0), dead.since.1.max(since.1));
+    /// Records a range of the latest state, joined with those that it touches. Finding it took
+    /// passing `entries`.
+    pub fn add(&self, mut dead: DeadRange, entries: usize, memory: &Arc<Account>) {
+        let mut known = Known::clone(&self.known.load());
+        while let Some(other) = known.first_touching(&dead.range).cloned() {
+            known.ranges.remove_cow(&other);
+            let DeadRange { range, since } = other.dead();
+            // After the clock has been put back, it is of no use, and would spoil what joins it.
+            if since.1 <= dead.since.1 {
+                dead.range = KeyRange::hull([&dead.range, range]).expect("there are two");
+                dead.since.0 = dead.since.0.max(since.0);
+            }
         }
-        sorted.splice(first..after, [dead]);
-        if sorted.len() > MAX_DEAD_RANGES {
-            let oldest = (0..sorted.len()).min_by_key(|&at| sorted[at].since);
-            sorted.remove(oldest.unwrap_or(0));
-        }
-        self.store(sorted);
+        known.insert(dead, memory);
+        known.entries = known.entries.saturating_add(entries);
+        self.store(known);
     }
 
-    /// Takes note that `key` is about to be written.
-    #[inline]
-    pub fn fill(&self, key: &[u8]) {
-        if self.around(key, (Seq::MAX, Timestamp(u64::MAX)), |_| ()).is_some() {
-            let mut sorted = Vec::clone(&self.sorted.load());
-            sorted.retain_mut(|dead| {
-                if dead.range.contains(key) {
-                    dead.range.end = Bytes::copy_from_slice(key);
-                }
-                !dead.range.is_empty()
-            });
-            self.store(sorted);
+    /// Takes note that `key` is about to be written. Returns whether it lay in a dead range.
+    pub fn fill(&self, key: &[u8], memory: &Arc<Account>) -> bool {
+        let before = self.known.load();
+        let Some(around) = before.entered_at(key, Direction::Forward) else { return false };
+        let mut known = Known::default();
+        if before.ranges.len() <= before.entries / ENTRIES_PER_PIECE {
+            known = Known::clone(&before);
+            known.cut(around, key, memory);
         }
+        drop(before);
+        self.store(known);
+        true
     }
 
     pub fn clear(&self) {
-        self.store(Vec::new());
+        self.store(Known::default());
     }
 
-    fn store(&self, sorted: Vec<DeadRange>) {
-        self.any.store(!sorted.is_empty(), Relaxed);
-        self.sorted.store(Arc::new(sorted));
+    fn store(&self, known: Known) {
+        self.any.store(known.ranges.len() > 0, Relaxed);
+        self.known.store(Arc::new(known));
     }
 }
+
+/// Forgets the dead ranges of all keyspaces, if they take more than their part of the memory limit.
+/// Those that are still of use are soon found again.
+pub(crate) fn forget_if_crowded(catalog: &Catalog, Store { sizes, memory, .. }: &Store) {
+    if memory.own(Item::DeadRanges) as usize > sizes.dead_ranges(memory) {
+        let all = catalog.iter().map(|space| &space.dead_ranges);
+        all.filter(|dead_ranges| dead_ranges.exist()).for_each(DeadRanges::clear);
+    }
+}
+
+impl Known {
+    /// The first range whose end passes a test, as all later ends do too.
+    fn first_with_end(&self, passes: impl Fn(&[u8]) -> bool) -> Option<&ByEnd> {
+        let passes = |dead: &&ByEnd| passes(&dead.dead().range.end);
+        let mut first = None;
+        let mut next = self.ranges.root();
+        while let Some(node) = next {
+            let chunk = || node.pairs().map(|(dead, ())| dead);
+            if let Some(lowest) = chunk().next().filter(passes) {
+                first = Some(lowest);
+                next = node.left();
+            } else if chunk().last().filter(passes).is_some() {
+                return chunk().find(passes);
+            } else {
+                next = node.right();
+            }
+        }
+        first
+    }
+
+    /// The range that holds the first key which a scan from `edge` could meet.
+    fn entered_at(&self, edge: &[u8], direction: Direction) -> Option<&ByEnd> {
+        let is_above = |other: &[u8]| match direction {
+            Direction::Forward => compare(other, edge).is_gt(),
+            Direction::Backward => compare(other, edge).is_ge(),
+        };
+        self.first_with_end(is_above).filter(|first| !is_above(&first.dead().range.start))
+    }
+
+    fn first_touching(&self, range: &KeyRange) -> Option<&ByEnd> {
+        let first = self.first_with_end(|end| compare(end, &range.start).is_ge())?;
+        compare(&first.dead().range.start, &range.end).is_le().then_some(first)
+    }
+
+    /// Replaces a range by what lies on either side of `key`.
+    fn cut(&mut self, around: &ByEnd, key: &[u8], memory: &Arc<Account>) {
+        let DeadRange { range, since } = around.dead();
+        let below = KeyRange { start: range.start.clone(), end: Bytes::copy_from_slice(key) };
+        let above = KeyRange { start: successor(key), end: range.end.clone() };
+        self.ranges.remove_cow(around);
+        for range in [below, above] {
+            self.insert(DeadRange { range, since: *since }, memory);
+        }
+    }
+
+    fn insert(&mut self, dead: DeadRange, memory: &Arc<Account>) {
+        if !dead.range.is_empty() {
+            let bytes = OVERHEAD_BYTES + dead.range.heap_bytes();
+            let charge = memory.charge(Item::DeadRanges, bytes as u64);
+            self.ranges.insert_cow(ByEnd(Arc::new((dead, charge))), ());
+        }
+    }
+}
+
+impl ByEnd {
+    fn dead(&self) -> &DeadRange {
+        &self.0.0
+    }
+}
+
+impl Ord for ByEnd {
+    fn cmp(&self, other: &Self) -> Ordering {
+        compare(&self.dead().range.end, &other.dead().range.end)
+    }
+}
+
+impl PartialOrd for ByEnd {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByEnd {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ByEnd {}

@@ -81,7 +81,9 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
             let bounds = stack.retained(KeyRange::all(), now);
             let mut scan = Scan::new(stack, &bounds, now);
             scan.step(Direction::Forward)?;
-            scan.skipped.take().map_or(Ok(()), |skipped| skipped.record(stack, now))?;
+            if let Some(skipped) = scan.skipped.take() {
+                skipped.record(stack, now, &engine.store().memory)?;
+            }
             let Some((key, value)) = scan.entry() else { return Ok(None) };
             inspect(&scan)?;
             ops.write(stack.space.id, key, Entry::TOMBSTONE)?;

@@ -26,7 +26,7 @@ use crate::memtable::MemtableWriter;
 use crate::read::{Horizon, Published, View};
 use crate::table::Store;
 use crate::version::catalog::{Catalog, Space};
-use crate::version::{Gap, Version};
+use crate::version::{Gap, Version, dead_ranges};
 use crate::wal::{Log, LogFile, LogState, Logs, Record, RetiredLog, Stamp};
 
 /// A key that ends in this many merge operands gets them folded, so that reading it stays cheap.
@@ -221,7 +221,7 @@ impl Writer {
             if ops.has_new_operands && op.is_operand() {
                 space.operator()?;
             }
-            note_refill(space, op);
+            note_refill(&self.catalog, &context.store, space, op);
         }
         if !ops.has_new_operands {
             return Ok(());
@@ -306,7 +306,9 @@ impl Writer {
     /// Applies a commit that was made earlier or elsewhere. Readers may be reading meanwhile.
     pub fn replay(&mut self, context: &Context, record: &Record<'_>) {
         for op in ops::decode(record.ops) {
-            self.catalog.get(op.space).inspect(|space| note_refill(space, op));
+            self.catalog
+                .get(op.space)
+                .inspect(|it| note_refill(&self.catalog, &context.store, it, op));
         }
         debug_assert_eq!(record.first, self.last.plus(1));
         self.apply(context, record.ops, |_, _| {});
@@ -470,11 +472,12 @@ impl Writer {
 
 /// A key that gets a value is no longer part of a dead range.
 #[inline]
-fn note_refill(space: &Space, op: Op<'_>) {
+fn note_refill(catalog: &Catalog, store: &Store, space: &Space, op: Op<'_>) {
     if op.code == Code::Write
         && space.dead_ranges.exist()
         && Entry::decode(op.body).kind != Kind::Delete
+        && space.dead_ranges.fill(op.key, &store.memory)
     {
-        space.dead_ranges.fill(op.key);
+        dead_ranges::forget_if_crowded(catalog, store);
     }
 }
