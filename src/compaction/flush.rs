@@ -79,6 +79,8 @@ pub(crate) fn write_memtables(
             newer: &[],
             relocate: &[],
             filter: None,
+            // Commits may be waiting, so it reads as little as it can.
+            unrolls_ranges: false,
         };
         let (mut drafts, _) =
             rewrite.run(output.with_sample(sample).packing(may_pack), || Ok(()))?;

@@ -78,7 +78,8 @@ pub(super) fn mend(
     let survey = table.survey();
     let ranges = table.meta().map_or(Vec::new(), |meta| meta.ranges.to_vec());
     let has_its_ranges = ranges.len() as u64 == table.summary.range_tombstones;
-    let mut output = output.over(older, ranges.into_iter(), Vec::new());
+    let mut output = output.over(older, Vec::new());
+    ranges.into_iter().for_each(|range| output.add_range(range));
     let mut cause = None;
     let mut expired = None;
     salvage(table, |finding| match finding {

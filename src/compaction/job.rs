@@ -300,6 +300,9 @@ impl Job {
             newer: &newer,
             relocate: &relocate,
             filter: site.space.filter.as_ref(),
+            // These carry out range deletes, and rely on finding them as they were.
+            unrolls_ranges: !matches!(site.policy.effort, Effort::Sweep | Effort::Reclaim)
+                && matches!(self.action, Action::Merge(_)),
         };
         rewrite.run(self.output(site, model), carry_on)
     }

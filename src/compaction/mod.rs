@@ -5,7 +5,9 @@
 
 mod flush;
 pub(crate) mod heal;
+pub(crate) mod hidden;
 mod job;
+mod narrow_ranges;
 mod output;
 mod pick;
 mod policy;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::hidden::estimate_within;
 use crate::env::memory::Item;
 use crate::error::Result;
 use crate::format::entry::Entry;
@@ -27,8 +28,9 @@ pub(crate) struct Output {
     deleted_bytes: u64,
     /// Range tombstones stay on the heap, however little they delete. Counting each as this much
     /// has compaction carry them out before there is one for each kibibyte of the memory limit,
-    /// over all keyspaces.
+    /// over all keyspaces. Those of a flush are few enough as it is.
     least_range_bytes: u64,
+    is_compaction: bool,
     drafts: Vec<Draft>,
 }
 
@@ -54,6 +56,7 @@ impl Output {
             builder: None,
             deleted_bytes: 0,
             least_range_bytes: 1,
+            is_compaction: false,
             drafts: Vec::new(),
         }
     }
@@ -73,28 +76,30 @@ impl Output {
     pub(super) fn of_compaction(mut self, table_len: u64, survivors: Survivors) -> Self {
         self.blueprint.table_len = table_len;
         self.blueprint.survivors = survivors;
+        self.is_compaction = true;
         self
     }
 
-    /// Says what lies beneath. Of `ranges`, only the parts that delete something there are kept.
-    pub(super) fn over(
-        self,
-        beneath: &[Arc<Run>],
-        ranges: impl Iterator<Item = KeyRange>,
-        split_keys: Vec<Bytes>,
-    ) -> Self {
-        let needed = |range: KeyRange| {
-            let occupied = KeyRange::hull(overlapping(beneath, &range).map(|table| table.span()))?;
-            Some(range.intersection(&occupied))
-        };
-        let ranges: VecDeque<_> = ranges.filter_map(needed).collect();
-        let least_range_bytes = if ranges.is_empty() { 1 } else { self.least_range_bytes(beneath) };
-        Self {
-            beneath: beneath.to_vec(),
-            ranges,
-            split_keys: split_keys.into(),
-            least_range_bytes,
-            ..self
+    /// Says what lies beneath.
+    pub(super) fn over(self, beneath: &[Arc<Run>], split_keys: Vec<Bytes>) -> Self {
+        let least_range_bytes =
+            if self.is_compaction { self.least_range_bytes(beneath) } else { 1 };
+        Self { beneath: beneath.to_vec(), split_keys: split_keys.into(), least_range_bytes, ..self }
+    }
+
+    /// A range tombstone that deletes less than this is better written as point tombstones.
+    pub(super) fn narrow_range_bytes(&self) -> u64 {
+        self.least_range_bytes.min(self.store.sizes.write_buffer as u64)
+    }
+
+    /// Adds the part of a range tombstone that lies over older tables. Ranges come in their order,
+    /// each before any key from its start on.
+    pub(super) fn add_range(&mut self, range: KeyRange) {
+        let spans = || overlapping(&self.beneath, &range).map(|table| table.span());
+        if spans().any(|span| span.covers(&range)) {
+            self.ranges.push_back(range);
+        } else if let Some(occupied) = KeyRange::hull(spans()) {
+            self.ranges.push_back(range.intersection(&occupied));
         }
     }
 
@@ -140,8 +145,8 @@ impl Output {
                 let end = std::mem::replace(&mut range.end, at.clone());
                 self.ranges.push_front(KeyRange { start: at.clone(), end });
             }
-            let hidden = overlapping(&self.beneath, &range).map(|table| table.weight_in(&range));
-            self.deleted_bytes += hidden.sum::<u64>().max(self.least_range_bytes);
+            let hidden = estimate_within(&self.beneath, &range);
+            self.deleted_bytes += hidden.max(self.least_range_bytes);
             ranges.push(range);
             self.builder();
         }

@@ -1,4 +1,5 @@
-//! Chooses a keyspace's next ordinary compaction. This is a pure function of its tables' summaries.
+//! Chooses a keyspace's next ordinary compaction. This is a pure function of its tables' summaries,
+//! and of what they have been measured to hide.
 //!
 //! Levels are sized from the bottom: each should be at most a quarter of the next one that holds
 //! anything. A table counts with the large values that it points to and the data that it deletes.
@@ -17,7 +18,7 @@ use crate::version::{Run, beneath, overlapping, tables, top_runs};
 
 /// Under load, a byte moving down may cost the rewriting of this many; at rest, of the second.
 const BUSY_RATIO: u64 = 4;
-const IDLE_RATIO: u64 = 12;
+pub(super) const IDLE_RATIO: u64 = 12;
 /// Writers stop at three times the runs that call for a compaction. From this, no other level comes first.
 const NEARLY_STOPPED: f64 = 2.7;
 /// The most small tables that are joined at once.
@@ -66,11 +67,12 @@ pub(super) fn blob_usage(runs: &[Arc<Run>]) -> BTreeMap<FileNumber, (&DataFile, 
     blobs
 }
 
-/// The oldest blob files of which less than half is still pointed to, and with `or_small`, those under
+/// The oldest blob files that are half garbage, or at rest a quarter, and with `or_small`, those under
 /// that length too. Sorted. They are few enough that each step frees some before the next copies more.
 pub(super) fn sparse_blobs(runs: &[Arc<Run>], policy: &Policy, or_small: u64) -> Vec<FileNumber> {
     let mut blobs = blob_usage(runs);
-    blobs.retain(|_, (file, used)| 2 * *used < file.len || file.len < or_small);
+    let live_quarters = if policy.effort == Effort::Idle { 3 } else { 2 };
+    blobs.retain(|_, (file, used)| 4 * *used < live_quarters * file.len || file.len < or_small);
     // No ordinary compaction frees these, so they must not keep the others waiting.
     for number in blob_usage(beneath(runs, Level::BOTTOM)).keys() {
         blobs.remove(number);
@@ -153,7 +155,7 @@ impl Picker<'_> {
         Some(job?.with_urgency(urgency))
     }
 
-    /// Whatever can move down at a fair price.
+    /// Whatever can move down at a fair price for its own bytes, or for those that it hides.
     fn worth_merging_at_rest(&self) -> Option<Job> {
         if self.policy.effort != Effort::Idle {
             return None;
@@ -165,7 +167,10 @@ impl Picker<'_> {
         let (table, ..) = upper.find(|&(table, _, older)| {
             let next =
                 older.iter().map(|run| run.overlapping(table.span())).find(|o| !o.is_empty());
+            let frees_enough =
+                |&hidden: &u64| bytes_of(overlapping(older, table.span())) <= IDLE_RATIO * hidden;
             is_affordable(self.policy, weight([table]), next.unwrap_or_default())
+                || table.hidden_bytes.get().is_some_and(frees_enough)
         })?;
         move_down(self.runs, table, self.policy)
     }

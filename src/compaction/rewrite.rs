@@ -7,13 +7,14 @@ use bytes::Bytes;
 
 use super::Output;
 use super::job::Written;
+use super::narrow_ranges::NarrowRanges;
 use crate::env::clock::Timestamp;
 use crate::error::{ErrorKind, Result};
 use crate::format::entry::{Entry, Kind};
 use crate::format::filter::{Filter, Verdict};
 use crate::format::number::FileNumber;
 use crate::format::ops::check_sizes;
-use crate::key::order::{Direction, KeyRange, containing, head, is_end};
+use crate::key::order::{Direction, END, KeyRange, containing, head, is_end};
 use crate::read::{Merger, Stack, fold_steps};
 use crate::table::{Table, ValueBuffer};
 use crate::uid::Uid64;
@@ -39,6 +40,8 @@ pub(super) struct Rewrite<'a> {
     /// Sorted: the blob files whose values move to new ones.
     pub relocate: &'a [FileNumber],
     pub filter: Option<&'a Filter>,
+    /// Whether range tombstones that delete little become point tombstones.
+    pub unrolls_ranges: bool,
 }
 
 impl Rewrite<'_> {
@@ -55,9 +58,15 @@ impl Rewrite<'_> {
             newer,
             relocate,
             filter,
+            unrolls_ranges,
         } = self;
         let ranges = inputs.deleted_ranges()?.into_iter().map(|range| range.intersection(&part));
-        let mut output = output.over(beneath, ranges.filter(|range| !range.is_empty()), split_keys);
+        let mut ranges = Vec::from_iter(ranges.filter(|range| !range.is_empty()));
+        let mut output = output.over(beneath, split_keys);
+        if !unrolls_ranges {
+            ranges.drain(..).for_each(|range| output.add_range(range));
+        }
+        let mut ranges = NarrowRanges::new(&Stack::of_runs(inputs.space, beneath), ranges);
         let end = Some(&part.end).filter(|end| !is_end(end));
         // Operands in memtables are folded with what lies beneath, so that tables hold whole values.
         let history = Stack { runs: beneath, ..inputs };
@@ -118,6 +127,7 @@ impl Rewrite<'_> {
                     }
                 }
             }
+            ranges.write_up_to(key, &mut output)?;
             match table {
                 _ if entry.is_dead(|| horizon) => output.add_tombstone(key)?,
                 None => output.builder_for(key)?.add(key, entry)?,
@@ -128,6 +138,7 @@ impl Rewrite<'_> {
             }
             merger.advance()?;
         }
+        ranges.write_up_to(&END, &mut output)?;
         Ok((output.finish()?, expired))
     }
 }

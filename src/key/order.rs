@@ -150,6 +150,13 @@ impl KeyRange {
         compare(&self.start, &self.end).is_ge()
     }
 
+    /// A copy that keeps no larger allocation alive.
+    pub fn detached(&self) -> Self {
+        let end =
+            if is_end(&self.end) { Self::all().end } else { Bytes::copy_from_slice(&self.end) };
+        Self { start: Bytes::copy_from_slice(&self.start), end }
+    }
+
     /// What its keys take on the heap.
     pub fn heap_bytes(&self) -> usize {
         self.start.len() + if is_end(&self.end) { 0 } else { self.end.len() }

@@ -27,12 +27,12 @@ use crate::format::ops::{Code, Footprint, Op};
 use crate::key::hash::KeyHash;
 use crate::key::order::KeyRange;
 
-/// What a range tombstone counts as. It takes under a quarter of this here, but it stays on the heap
+/// What a range tombstone counts as. It takes under half of this here, but it stays on the heap
 /// after its flush, so the top level's runs together must not hold too many.
-const RANGE_BYTES: usize = 4096;
+const RANGE_BYTES: usize = 2048;
 
-/// Each range delete copies a few entries, and shares the rest with the readers of the map before.
-type RangesByKeyspace = Map<KeyspaceId, Arc<RangeTombstones>, 16>;
+/// A keyspace's first range delete copies a few entries, and shares the rest with readers.
+type RangesByKeyspace = Map<KeyspaceId, Arc<ArcSwap<RangeTombstones>>, 16>;
 
 /// The relaxed atomics here are ordered by the publication of the commit that set them.
 pub(crate) struct Memtable {
@@ -93,14 +93,30 @@ impl Memtable {
 
     #[inline]
     pub fn ranges(&self, space: KeyspaceId) -> Option<Arc<RangeTombstones>> {
-        self.ranges.get()?.load().get(&space).cloned()
+        Some(self.ranges.get()?.load().get(&space)?.load_full())
     }
 
     /// The sequence number of the newest range tombstone at or below `seq` that covers `key`.
     #[inline]
     pub fn deleted_at(&self, space: KeyspaceId, key: &[u8], seq: Seq) -> Option<Seq> {
         let ranges = self.ranges.get()?.load();
-        Some(ranges.get(&space)?.covering(key, seq)?.1)
+        Some(ranges.get(&space)?.load().covering(key, seq)?.1)
+    }
+
+    /// For its one writer.
+    fn add_range(&self, space: KeyspaceId, range: KeyRange, seq: Seq) {
+        let shared = self.ranges.get_or_init(ArcSwap::default);
+        let all = shared.load();
+        match all.get(&space) {
+            Some(own) => {
+                let more = own.load().with(range, seq);
+                own.store(Arc::new(more));
+            }
+            None => {
+                let own = ArcSwap::from_pointee(RangeTombstones::default().with(range, seq));
+                shared.store(Arc::new(all.insert(space, Arc::new(own)).0));
+            }
+        }
     }
 
     #[inline]
@@ -149,15 +165,19 @@ impl MemtableWriter {
         Self::with_capacity(0, 0, Seq(0))
     }
 
-    /// A memtable for the operations after `last`. It has about `bytes` bytes, split between the two
-    /// arrays as `model`'s were used, and room for `needed` in any case.
+    /// A memtable for the operations after `last`. It has about `bytes` bytes, split between range
+    /// tombstones and the two arrays as `model`'s were used, and room for `needed` in any case.
     pub fn new(bytes: usize, model: Option<&Self>, needed: &Footprint, last: Seq) -> Self {
         let (kv, nodes) =
             model.map_or((0, 0), |model| model.inserter.used(&model.memtable.skiplist));
+        let ranges = model.map_or(0, |model| model.memtable.range_bytes.load(Relaxed));
+        let range_share = ranges as f64 / ((kv + nodes) as u64 + ranges).max(1) as f64;
+        let array_bytes = bytes - (bytes as f64 * range_share.min(0.97)) as usize;
         let node_share = if kv == 0 { 0.25 } else { nodes as f64 / (kv + nodes) as f64 };
-        let node_bytes = (bytes as f64 * node_share.clamp(0.02, 0.9)) as usize;
+        let node_bytes = (array_bytes as f64 * node_share.clamp(0.02, 0.9)) as usize;
         let words = (node_bytes / 4).max(Skiplist::words_for(needed.count, needed.spaces));
-        Self::with_capacity((bytes - node_bytes).max(needed.bytes), words, last)
+        let arrays = Self::with_capacity((array_bytes - node_bytes).max(needed.bytes), words, last);
+        Self { max_range_bytes: (bytes - node_bytes) as u64, ..arrays }
     }
 
     fn with_capacity(kv_bytes: usize, node_words: usize, base: Seq) -> Self {
@@ -171,7 +191,7 @@ impl MemtableWriter {
             first_operand: AtomicU64::new(u64::MAX),
             charge: OnceLock::new(),
         });
-        Self { memtable, inserter, applied: 0, max_range_bytes: kv_bytes as u64 }
+        Self { memtable, inserter, applied: 0, max_range_bytes: 0 }
     }
 
     /// Whether no operation has been applied.
@@ -214,10 +234,7 @@ impl MemtableWriter {
                 operands = self.inserter.insert(&memtable.skiplist, key, seq, op.body, is_operand);
             }
             Code::DeleteRange => {
-                let shared = memtable.ranges.get_or_init(ArcSwap::default);
-                let mut ranges = RangesByKeyspace::clone(&shared.load());
-                Arc::make_mut(ranges.get_or_default_cow(op.space)).add(op.range(), seq);
-                shared.store(Arc::new(ranges));
+                memtable.add_range(op.space, op.range(), seq);
                 let bytes = RANGE_BYTES + op.key.len() + op.body.len();
                 memtable.range_bytes.fetch_add(bytes as u64, Relaxed);
             }

@@ -15,7 +15,7 @@ use crate::key::order::{Direction, KeyRange, compare, containing, containing_or_
 pub(crate) type Fragment = (Arc<KeyRange>, Seq);
 
 /// Oldest first.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct RangeTombstones(Vec<Arc<Block>>);
 
 struct Block {
@@ -29,19 +29,23 @@ struct Block {
 }
 
 impl RangeTombstones {
-    pub fn add(&mut self, range: KeyRange, seq: Seq) {
+    /// These, and a newer one.
+    pub fn with(&self, range: KeyRange, seq: Seq) -> Self {
         let fragments = Box::new([(Arc::new(range), seq)]);
         let mut block = Block { count: 1, oldest: seq, newest: seq, fragments, halves: Vec::new() };
-        while let Some(older) = self.0.pop_if(|older| older.count == block.count) {
+        let mut kept = &self.0[..];
+        while let Some((older, rest)) = kept.split_last().filter(|(it, _)| it.count == block.count)
+        {
             block = Block {
                 count: 2 * block.count,
                 oldest: older.oldest,
                 newest: seq,
                 fragments: overlay(&older.fragments, &block.fragments),
-                halves: vec![older, Arc::new(block)],
+                halves: vec![older.clone(), Arc::new(block)],
             };
+            kept = rest;
         }
-        self.0.push(Arc::new(block));
+        Self(kept.iter().cloned().chain([Arc::new(block)]).collect())
     }
 
     /// The newest tombstone at or below `seq` that covers `key`.

@@ -164,6 +164,12 @@ impl<'a> Stack<'a> {
         Ok(self.get(key)?.filter(|found| !found.entry().is_dead(now)))
     }
 
+    /// What the newest entry for `key` takes on the disk, if a table has it.
+    pub fn stored_len(&self, key: &[u8]) -> Result<u64> {
+        let Some(found) = self.history(key, &mut Vec::new())? else { return Ok(0) };
+        found.table.map_or(Ok(0), |table| table.stored_len(found.entry()))
+    }
+
     /// The part of `range` that retention keeps at `now`.
     pub fn retained(&self, mut range: KeyRange, now: Timestamp) -> KeyRange {
         if let Some(floor) = self.space.info.floor(|| now).filter(|floor| range.start < floor[..]) {

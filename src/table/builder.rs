@@ -254,8 +254,9 @@ impl TableBuilder {
             file_len: file.len,
             used: *used,
         };
+        let span = KeyRange::hull(keys.iter().chain(ranges)).expect("a table is not empty");
         let summary = Summary {
-            span: KeyRange::hull(keys.iter().chain(ranges)).expect("a table is not empty"),
+            span: span.detached(),
             seq,
             entries: self.layout.entries,
             range_tombstones: ranges.len() as u64,

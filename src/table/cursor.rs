@@ -87,6 +87,10 @@ impl<'a> TableCursor<'a> {
         &self.data.bytes[self.payload.clone()]
     }
 
+    pub fn partition_number(&self) -> usize {
+        self.partition.number
+    }
+
     pub fn seek(&mut self, target: &[u8], direction: Direction) -> Result<bool> {
         self.scanned = 0;
         self.requested = 0;

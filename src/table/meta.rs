@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::Store;
 use super::pack::Survivors;
 use super::partitions::Partitions;
@@ -16,7 +18,7 @@ use crate::key::order::KeyRange;
 use crate::version::catalog::KeyspaceInfo;
 
 pub(crate) struct Meta {
-    /// Sorted, disjoint, and about older tables only.
+    /// Sorted, disjoint, and about older tables only. Their keys share one allocation.
     pub ranges: Box<[KeyRange]>,
     pub(super) deflated: bool,
     pub symbols: Option<Arc<Symbols>>,
@@ -94,7 +96,7 @@ impl Label {
 
 impl Meta {
     fn decode(mut input: Decoder<'_>, end: u64, store: &Store, max_index: usize) -> Option<Self> {
-        let ranges = input.list(KeyRange::decode)?;
+        let ranges = decode_ranges(&mut input)?;
         if !ranges.is_sorted_by(|a, b| a.end <= b.start) {
             return None;
         }
@@ -105,7 +107,8 @@ impl Meta {
         };
         let partitions = Partitions::decode(input, end, max_index)?;
 
-        let range_bytes = |range: &KeyRange| 128 + range.start.len() + range.end.len();
+        let range_bytes =
+            |range: &KeyRange| size_of::<KeyRange>() + 2 + range.start.len() + range.end.len();
         let range_bytes: usize = ranges.iter().map(range_bytes).sum();
         let _charges = [
             store.memory.charge(Item::Tables, range_bytes as u64),
@@ -119,4 +122,11 @@ impl Meta {
             _charges,
         })
     }
+}
+
+fn decode_ranges(input: &mut Decoder<'_>) -> Option<Vec<KeyRange>> {
+    let list = input.0;
+    input.list(|input| input.sized().and(input.sized()).map(drop))?;
+    let shared = Bytes::copy_from_slice(&list[..list.len() - input.0.len()]);
+    Decoder(&shared).list(|input| KeyRange::decode_with(input, |key| shared.slice_ref(key)))
 }

@@ -87,6 +87,8 @@ pub(crate) struct Table {
     pub id: TableId,
     /// In the order of `summary.blobs`.
     pub blobs: Box<[Arc<DataFile>]>,
+    /// The bytes of older tables that it replaces or deletes, once that has been measured.
+    pub hidden_bytes: OnceLock<u64>,
     survey: Mutex<Option<Arc<Survey>>>,
     store: Arc<Store>,
     _charges: [Charge; 2],
@@ -151,7 +153,18 @@ impl Table {
         ];
         let store = store.clone();
         let survey = Mutex::default();
-        Self { meta: OnceLock::new(), file, summary, id, blobs, survey, store, _charges }
+        let hidden_bytes = OnceLock::new();
+        Self {
+            meta: OnceLock::new(),
+            file,
+            summary,
+            id,
+            blobs,
+            hidden_bytes,
+            survey,
+            store,
+            _charges,
+        }
     }
 
     /// Opens the tables of a file of which only the name is known: one table, or a pack.
@@ -237,8 +250,11 @@ impl Table {
 
     /// An estimate of how much of the weight lies in `range`.
     pub fn weight_in(&self, range: &KeyRange) -> u64 {
-        if range.intersection(self.span()) == *self.span() {
+        if range.covers(self.span()) {
             return self.weight();
+        }
+        if self.summary.entries == 0 {
+            return 0;
         }
         let Ok(Meta { partitions, .. }) = self.meta() else { return 0 };
         let rank =

@@ -61,6 +61,16 @@ impl Table {
         find().ok_or_else(|| self.bad_value())
     }
 
+    /// About what one of this table's entries takes on the disk besides its key, with its large value.
+    pub fn stored_len(&self, entry: Entry<'_>) -> Result<u64> {
+        let in_blob = if entry.in_blob { self.follow(entry.body)?.0.len } else { 0 };
+        let in_table = match self.meta()?.deflated {
+            true => self.file.len / self.summary.entries.max(1),
+            false => entry.encoded_len() as u64,
+        };
+        Ok(in_table + in_blob as u64)
+    }
+
     /// A large value, as it is stored. Damage to it counts as this table's, which leads to it.
     pub(super) fn read_blob(&self, body: &[u8]) -> Result<Cow<'_, [u8]>> {
         let (pointer, file) = self.follow(body)?;

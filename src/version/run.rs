@@ -87,8 +87,9 @@ impl Run {
     }
 
     pub fn overlapping(&self, range: &KeyRange) -> &[Arc<Table>] {
-        let first = self.tables.partition_point(|table| table.span().end <= range.start);
+        let first =
+            self.tables.partition_point(|table| compare(&table.span().end, &range.start).is_le());
         let rest = &self.tables[first..];
-        &rest[..rest.partition_point(|table| table.span().start < range.end)]
+        &rest[..rest.partition_point(|table| compare(&table.span().start, &range.end).is_lt())]
     }
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{AT_REST, LARGE_LOGS, LONG_REST, Recurring, Rest};
+use crate::compaction::hidden;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::number::Seq;
@@ -19,6 +20,31 @@ const IDLE_MEMTABLE: usize = 1024;
 pub(super) struct Flushes {
     /// When garbage was first noticed since the flush through this operation.
     garbage: Option<(Seq, Instant)>,
+    replaced: Replaced,
+}
+
+/// The bytes of tables that the operations after `flushed`, and up to `seen`, have replaced.
+#[derive(Default)]
+struct Replaced {
+    flushed: Seq,
+    seen: Seq,
+    bytes: u64,
+}
+
+impl Replaced {
+    /// Whether they keep as much on the disk as logs that are worth a flush.
+    fn are_large(&mut self, engine: &Engine) -> bool {
+        let (seq, view) = engine.published().load();
+        let flushed = view.version.flushed;
+        if flushed != self.flushed {
+            *self = Self { flushed, seen: flushed, bytes: 0 };
+        }
+        if seq > self.seen {
+            self.bytes += hidden::under_memtables(&view, self.seen, seq).unwrap_or(LARGE_LOGS);
+            self.seen = seq;
+        }
+        self.bytes >= LARGE_LOGS
+    }
 }
 
 impl Recurring for Flushes {
@@ -40,7 +66,8 @@ impl Recurring for Flushes {
         let are_logs_due =
             rest.lasted(AT_REST) && engine.commits().status().all_log_bytes() >= LARGE_LOGS;
         let is_memory_due = is_memory_wanted && rest.lasted(LONG_REST);
-        if are_logs_due || is_memory_due || self.garbage.is_some_and(is_garbage_due) {
+        let is_due = are_logs_due || is_memory_due || self.garbage.is_some_and(is_garbage_due);
+        if is_due || rest.lasted(LONG_REST) && self.replaced.are_large(engine) {
             engine.flush_all()?;
         }
         engine.trim_history()?;

@@ -11,7 +11,7 @@ pub use tour::CompactionProgress;
 pub(crate) use tour::{Observer, Scope};
 
 use super::Parts;
-use crate::compaction::{Effort, repack};
+use crate::compaction::{Effort, hidden, repack};
 use crate::env::lock::FairMutex;
 use crate::error::Result;
 
@@ -31,7 +31,8 @@ impl Compactor {
         self.schedule.lock().is_backing_off()
     }
 
-    /// Runs the most urgent job, or several small ones. Returns whether there was any.
+    /// Runs the most urgent job, or several small ones. With none, at rest, it measures what tables
+    /// hide, which may bring some. Returns whether it has done anything.
     pub fn step(&self, parts: &Parts, effort: Effort) -> Result<bool> {
         let mut schedule = match (self.schedule.try_lock(), effort) {
             (Some(schedule), _) => schedule,
@@ -54,7 +55,10 @@ impl Compactor {
             }
         }
         if jobs.is_empty() {
-            return Ok(false);
+            let carry_on = || parts.health.check_open();
+            let measure =
+                || parts.health.guarded(|| hidden::measure_tables(plan.sites(), carry_on));
+            return if effort == Effort::Idle { measure() } else { Ok(false) };
         }
         let failed = plan.run(jobs)?.failed;
         schedule.back_off(failed.keys().copied());

@@ -1,5 +1,6 @@
 //! Faults that have cost other engines data, each staged on the simulated disk.
 
+mod hidden;
 mod logs;
 mod scale;
 mod tables;
