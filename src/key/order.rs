@@ -44,13 +44,13 @@ impl Direction {
     /// The edge that a scan crosses first.
     #[inline]
     pub fn nearer<T: AsRef<[u8]>>(self, a: T, b: T) -> T {
-        if compare(a.as_ref(), b.as_ref()) == self.ahead() { b } else { a }
+        if compare_edges(a.as_ref(), b.as_ref()) == self.ahead() { b } else { a }
     }
 
     /// The edge that a scan crosses last.
     #[inline]
     pub fn farther<T: AsRef<[u8]>>(self, a: T, b: T) -> T {
-        if compare(a.as_ref(), b.as_ref()) == self.ahead() { a } else { b }
+        if compare_edges(a.as_ref(), b.as_ref()) == self.ahead() { a } else { b }
     }
 }
 
@@ -78,6 +78,17 @@ pub(crate) fn compare(mut a: &[u8], mut b: &[u8]) -> Ordering {
         (a, b) = (a_rest, b_rest);
     }
     head(a).cmp(&head(b)).then(a.len().cmp(&b.len()))
+}
+
+/// [`compare`] for where both may be [`END`], which is long.
+#[inline(always)]
+pub(crate) fn compare_edges(a: &[u8], b: &[u8]) -> Ordering {
+    if std::ptr::eq(a, b) { Ordering::Equal } else { compare(a, b) }
+}
+
+/// A copy of an edge that keeps no larger allocation alive.
+pub(crate) fn copy_edge(edge: &[u8]) -> Bytes {
+    if is_end(edge) { KeyRange::all().end } else { Bytes::copy_from_slice(edge) }
 }
 
 #[inline(always)]
@@ -148,13 +159,6 @@ impl KeyRange {
 
     pub fn is_empty(&self) -> bool {
         compare(&self.start, &self.end).is_ge()
-    }
-
-    /// A copy that keeps no larger allocation alive.
-    pub fn detached(&self) -> Self {
-        let end =
-            if is_end(&self.end) { Self::all().end } else { Bytes::copy_from_slice(&self.end) };
-        Self { start: Bytes::copy_from_slice(&self.start), end }
     }
 
     /// What its keys take on the heap.

@@ -29,6 +29,11 @@ impl<'a> MemtableCursor<'a> {
         self.key
     }
 
+    /// That of its memtable, unless it has no keys to walk.
+    pub fn base(&self) -> Option<Seq> {
+        self.list.map(List::base)
+    }
+
     pub fn seek(&mut self, target: &[u8], direction: Direction) {
         let Some(list) = self.list else { return };
         self.land(match direction {

@@ -273,6 +273,10 @@ impl<'a> List<'a> {
         self.search(&probe, |_, _| {}).1
     }
 
+    pub fn base(self) -> Seq {
+        self.0.owner.base
+    }
+
     pub fn bytes(self) -> usize {
         self.0.get(LIST_BYTES) as usize
     }

@@ -10,6 +10,7 @@ use super::source::Source;
 use crate::env::clock::Timestamp;
 use crate::error::Result;
 use crate::format::entry::Entry;
+use crate::format::number::Seq;
 use crate::key::order::{Direction, KeyRange, compare, head};
 use crate::table::{DecodedBatch, Table};
 
@@ -37,6 +38,8 @@ pub(crate) struct Merger<'a> {
     leapt_from: Option<Vec<u8>>,
     /// A seek has found its very target, so it has left the sources from this one on where they were.
     unsought: Option<u32>,
+    /// How many sources take part until the next seek.
+    depth: u32,
 }
 
 impl<'a> Merger<'a> {
@@ -63,6 +66,7 @@ impl<'a> Merger<'a> {
             tied: false,
             leapt_from: None,
             unsought: None,
+            depth: 0,
         }
     }
 
@@ -90,6 +94,29 @@ impl<'a> Merger<'a> {
     }
 
     pub fn seek(&mut self, target: &[u8], direction: Direction) -> Result<()> {
+        self.depth = self.sources.len() as u32;
+        self.start(target, direction)
+    }
+
+    /// A forward seek that may leave out the entries of operations up to `seq`.
+    pub fn seek_newer_than(&mut self, target: &[u8], seq: Seq) -> Result<()> {
+        let reaches_back = |source: &Source<'_>| source.base().is_some_and(|base| base <= seq);
+        let oldest = self.sources.iter().position(reaches_back);
+        self.depth = oldest.map_or(self.sources.len(), |at| at + 1) as u32;
+        self.start(target, Direction::Forward)
+    }
+
+    /// Going forward: an operation up to which none has left a live entry between here and `end`.
+    /// That must be known already of what the last seek has left out.
+    pub fn vacant_through(&self, end: &[u8]) -> Option<Seq> {
+        let sources = self.order.iter().map(|slot| slot.source);
+        let within = sources.filter(|&at| compare(self.source(at).key(), end).is_lt());
+        let oldest =
+            if self.unsought.is_some() { self.depth - 1 } else { within.max().unwrap_or(0) };
+        self.sources.get(oldest as usize)?.base()
+    }
+
+    fn start(&mut self, target: &[u8], direction: Direction) -> Result<()> {
         (self.direction, self.leapt_from) = (direction, None);
         self.order.clear();
         for (_, clear_to) in &mut self.with_ranges {
@@ -118,8 +145,7 @@ impl<'a> Merger<'a> {
     /// Moves the sources from `first` on to `target`. None of them may be in `order`.
     fn seek_from(&mut self, first: u32, target: &[u8]) -> Result<()> {
         self.unsought = None;
-        let count = self.sources.len() as u32;
-        for at in first..count {
+        for at in first..self.depth {
             if !self.sources[at as usize].seek(target, self.direction)? {
                 continue;
             }
@@ -127,7 +153,7 @@ impl<'a> Merger<'a> {
             let position = self.order.partition_point(|&other| self.precedes(other, slot));
             self.order.insert(position, slot);
             // No older source can come before this entry, and it may be all that is wanted.
-            if first == 0 && at + 1 < count && compare(self.source(at).key(), target).is_eq() {
+            if first == 0 && at + 1 < self.depth && compare(self.source(at).key(), target).is_eq() {
                 self.unsought = Some(at + 1);
                 break;
             }

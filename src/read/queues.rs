@@ -67,6 +67,29 @@ fn both_ends_of_each_of_many_queues_stay_near() {
 }
 
 #[test]
+fn short_queues_in_many_memtables_show_their_own_entries_and_those_of_their_neighbours() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let (_db, jobs) = open(MIB / 4);
+    let mut model = BTreeSet::new();
+    for n in 0..6000 {
+        let queue = rng.u16(..6);
+        // Now and then one is scheduled far ahead, and stays behind in an old memtable or a table.
+        let key = (queue, if rng.u8(..) == 0 { n + 1500 } else { n });
+        jobs.put(key, "").unwrap();
+        model.insert(key);
+        let range = (queue, 0)..(queue + rng.u16(1..3), 0);
+        let found = jobs.range(range.clone()).keys().map(Result::unwrap);
+        assert!(found.eq(model.range(range).copied()), "job {n}");
+        let (first, _) = jobs.prefix(queue).next().unwrap().unwrap();
+        assert_eq!(Some(&first), model.range((queue, 0)..).next());
+        if first.1 <= n {
+            jobs.delete(first).unwrap();
+            model.remove(&first);
+        }
+    }
+}
+
+#[test]
 fn appends_to_a_queue_that_has_run_empty_cut_nothing() {
     let (db, jobs) = open(16 * MIB);
     let heap = || db.engine().store().memory.own(Item::DeadRanges);

@@ -8,9 +8,9 @@ use crate::env::clock::Timestamp;
 use crate::error::Result;
 use crate::format::number::Seq;
 use crate::key::order::Direction::{self, Backward, Forward};
-use crate::key::order::{KeyRange, is_end, successor};
+use crate::key::order::{KeyRange, compare_edges, is_end, successor};
 use crate::table::{DecodedBatch, ValueBuffer};
-use crate::version::dead_ranges::DeadRanges;
+use crate::version::dead_ranges::{DeadRange, DeadRanges, Vacancy};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Position {
@@ -112,8 +112,15 @@ impl<'a> Scan<'a> {
         self.bounded = if direction == Forward { !is_end(end) } else { !start.is_empty() };
         self.position = Position::Past(direction);
         self.batch.clear();
-        match self.dead_range_exit(target, direction) {
-            Some(exit) => self.merger.seek(&exit, direction)?,
+        let shortcut = |dead: &DeadRange| {
+            let is_wide_enough =
+                |it: &&Vacancy| direction == Forward && compare_edges(&it.end, end).is_ge();
+            let vacancy = dead.vacancy.as_ref().filter(is_wide_enough);
+            (dead.range.exit(direction).clone(), vacancy.map(|it| it.through))
+        };
+        match self.dead_range_at(target, direction, shortcut) {
+            Some((exit, Some(vacant))) => self.merger.seek_newer_than(&exit, vacant)?,
+            Some((exit, None)) => self.merger.seek(&exit, direction)?,
             None => self.merger.seek(target, direction)?,
         }
         self.settle(direction, Some(target))
@@ -163,8 +170,13 @@ impl<'a> Scan<'a> {
         self.stack.own.0.is_empty().then_some(&self.stack.space.dead_ranges)
     }
 
-    fn dead_range_exit(&self, edge: &[u8], direction: Direction) -> Option<Bytes> {
-        self.dead_ranges()?.exit(edge, direction, self.moment())
+    fn dead_range_at<R>(
+        &self,
+        edge: &[u8],
+        direction: Direction,
+        found: impl FnOnce(&DeadRange) -> R,
+    ) -> Option<R> {
+        self.dead_ranges()?.entered_at(edge, direction, self.moment(), found)
     }
 
     fn moment(&self) -> (Seq, Timestamp) {
@@ -206,14 +218,16 @@ impl<'a> Scan<'a> {
         let Some(first_key) = self.merger.key() else { return Ok(()) };
         let mut tally = Tally::new(origin, first_key, direction);
         while look != Look::Settled
-            && let Some(key) = self.merger.key()
+            // Beyond the bounds, the merger may have left out sources that have live keys.
+            && let Some(key) = self.merger.key().filter(|key| self.is_within(key, direction))
         {
             let should_look = tally.reach(key, look == Look::Dead);
             if tally.entries > self.patience {
                 self.position = Position::On(direction);
                 break;
             }
-            match should_look.then(|| self.dead_range_exit(&tally.to, direction)).flatten() {
+            let exit = |dead: &DeadRange| dead.range.exit(direction).clone();
+            match should_look.then(|| self.dead_range_at(&tally.to, direction, exit)).flatten() {
                 Some(exit) => {
                     tally.note_leap();
                     self.merger.leap(0, &exit)?;
@@ -225,6 +239,11 @@ impl<'a> Scan<'a> {
         }
         if self.dead_ranges().is_some() {
             self.skipped = tally.finish(self.key(), self.moment());
+        }
+        if let Some(skipped) = self.skipped.as_mut().filter(|_| direction == Forward) {
+            let end = &self.bounds.end;
+            let through = self.merger.vacant_through(end);
+            skipped.dead.vacancy = through.map(|through| Vacancy { end: end.clone(), through });
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::env::memory::Account;
 use crate::error::Result;
 use crate::format::number::Seq;
 use crate::key::order::Direction::{self, Backward, Forward};
-use crate::key::order::KeyRange;
+use crate::key::order::{KeyRange, copy_edge};
 use crate::version::dead_ranges::DeadRange;
 
 /// Passing this many dead entries costs about as much as recording them.
@@ -27,7 +27,7 @@ const SURVEY_LIMIT: usize = 1 << 16;
 type KeyCopy = SmallVec<u8, 48>;
 
 /// The dead entries that one move has passed so far.
-pub(super) struct Tally {
+pub(super) struct Tally<'a> {
     pub entries: usize,
     direction: Direction,
     /// How many more to pass before looking for a dead range.
@@ -35,14 +35,15 @@ pub(super) struct Tally {
     leaps: usize,
     /// A step has to leap once even over a perfect dead range. A seek starts beyond it.
     needed_leaps: usize,
-    /// All keys between these two edges are dead.
-    from: KeyCopy,
+    /// All keys are dead from the origin, or else the first key, to the edge `to`.
+    origin: Option<&'a [u8]>,
+    first_key: KeyCopy,
     pub to: KeyCopy,
 }
 
-impl Tally {
+impl<'a> Tally<'a> {
     /// For a move that began with a seek to `origin`, or else with a step to `first_key`.
-    pub fn new(origin: Option<&[u8]>, first_key: &[u8], direction: Direction) -> Self {
+    pub fn new(origin: Option<&'a [u8]>, first_key: &[u8], direction: Direction) -> Self {
         let is_step = origin.is_none();
         Self {
             entries: 0,
@@ -51,7 +52,8 @@ impl Tally {
             until_lookup: usize::from(is_step),
             leaps: 0,
             needed_leaps: usize::from(is_step),
-            from: origin.unwrap_or(first_key).into(),
+            origin,
+            first_key: first_key.into(),
             to: KeyCopy::new(),
         }
     }
@@ -87,20 +89,20 @@ impl Tally {
         if let Some(rest) = rest {
             self.reach(rest, false);
         }
-        let from = Bytes::copy_from_slice(&self.from);
+        let from = copy_edge(self.origin.unwrap_or(&self.first_key));
         let to = Bytes::copy_from_slice(&self.to);
         let range = match direction {
             Forward => KeyRange { start: from, end: to },
             Backward => KeyRange { start: to, end: from },
         };
-        let dead = (!range.is_empty()).then_some(DeadRange { range, since })?;
+        let dead = (!range.is_empty()).then_some(DeadRange { range, since, vacancy: None })?;
         Some(Box::new(Skipped { dead, entries, direction }))
     }
 }
 
 /// A series of dead entries that was costly to pass.
 pub(crate) struct Skipped {
-    dead: DeadRange,
+    pub(super) dead: DeadRange,
     entries: usize,
     direction: Direction,
 }

@@ -76,6 +76,11 @@ impl<'a> Source<'a> {
         if let Self::Run { cursor, .. } = self { cursor.as_mut() } else { None }
     }
 
+    /// For a memtable: older sources have no operation after this one, and it has none up to it.
+    pub fn base(&self) -> Option<Seq> {
+        if let Self::Memtable { cursor, .. } = self { cursor.base() } else { None }
+    }
+
     pub fn has_ranges(&self) -> bool {
         match self {
             Self::Memtable { ranges, .. } => ranges.is_some(),

@@ -18,7 +18,7 @@ use crate::env::fs::{DataFile, FileWriter};
 use crate::error::Result;
 use crate::format::entry::{Codec, Entry, Kind};
 use crate::format::number::{FileNumber, KeyspaceId, Seq};
-use crate::key::order::KeyRange;
+use crate::key::order::{KeyRange, copy_edge};
 use crate::version::catalog::{Compression, KeyspaceInfo};
 
 /// From this length a value goes to a blob file, where compaction leaves it.
@@ -256,7 +256,7 @@ impl TableBuilder {
         };
         let span = KeyRange::hull(keys.iter().chain(ranges)).expect("a table is not empty");
         let summary = Summary {
-            span: span.detached(),
+            span: KeyRange { start: copy_edge(&span.start), end: copy_edge(&span.end) },
             seq,
             entries: self.layout.entries,
             range_tombstones: ranges.len() as u64,

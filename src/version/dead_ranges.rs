@@ -21,13 +21,13 @@ use super::catalog::Catalog;
 use crate::env::clock::Timestamp;
 use crate::env::memory::{Account, Charge, Item};
 use crate::format::number::Seq;
-use crate::key::order::{Direction, KeyRange, compare, successor};
+use crate::key::order::{Direction, KeyRange, compare_edges, is_end, successor};
 use crate::table::Store;
 
 /// Keeping one more piece costs about as much as passing this many dead entries again.
 const ENTRIES_PER_PIECE: usize = 8;
 /// The heap that a dead range takes besides its keys.
-const OVERHEAD_BYTES: usize = 224;
+const OVERHEAD_BYTES: usize = 272;
 /// A change copies this many pointers at most, and shares the rest with the readers.
 const CHUNK_LEN: usize = 8;
 
@@ -35,6 +35,15 @@ pub(crate) struct DeadRange {
     pub range: KeyRange,
     /// Readers of an earlier commit or an earlier time may still see entries here.
     pub since: (Seq, Timestamp),
+    pub vacancy: Option<Vacancy>,
+}
+
+/// No operation up to `through` has left a live entry between a dead range's end and this one. So a
+/// scan of a short queue need not search the older memtables, nor any table.
+#[derive(Clone)]
+pub(crate) struct Vacancy {
+    pub end: Bytes,
+    pub through: Seq,
 }
 
 #[derive(Default)]
@@ -61,17 +70,18 @@ impl DeadRanges {
         self.any.load(Relaxed)
     }
 
-    /// If a scan from `edge` starts in a dead range that holds at the given moment, where it comes out.
+    /// If a scan from `edge` starts in a dead range that holds at the given moment, passes it to `found`.
     #[inline]
-    pub fn exit(
+    pub fn entered_at<R>(
         &self,
         edge: &[u8],
         direction: Direction,
         (seq, now): (Seq, Timestamp),
-    ) -> Option<Bytes> {
+        found: impl FnOnce(&DeadRange) -> R,
+    ) -> Option<R> {
         let known = self.exist().then(|| self.known.load())?;
-        let DeadRange { range, since } = known.entered_at(edge, direction)?.dead();
-        (since.0 <= seq && since.1 <= now).then(|| range.exit(direction).clone())
+        let dead = known.entered_at(edge, direction)?.dead();
+        (dead.since.0 <= seq && dead.since.1 <= now).then(|| found(dead))
     }
 
     /// Records a range of the latest state, joined with those that it touches. Finding it took
@@ -80,9 +90,12 @@ impl DeadRanges {
         let mut known = Known::clone(&self.known.load());
         while let Some(other) = known.first_touching(&dead.range).cloned() {
             known.ranges.remove_cow(&other);
-            let DeadRange { range, since } = other.dead();
+            let DeadRange { range, since, vacancy } = other.dead();
             // After the clock has been put back, it is of no use, and would spoil what joins it.
             if since.1 <= dead.since.1 {
+                if compare_edges(&range.end, &dead.range.end).is_gt() {
+                    dead.vacancy.clone_from(vacancy);
+                }
                 dead.range = KeyRange::hull([&dead.range, range]).expect("there are two");
                 dead.since.0 = dead.since.0.max(since.0);
             }
@@ -148,31 +161,33 @@ impl Known {
     /// The range that holds the first key which a scan from `edge` could meet.
     fn entered_at(&self, edge: &[u8], direction: Direction) -> Option<&ByEnd> {
         let is_above = |other: &[u8]| match direction {
-            Direction::Forward => compare(other, edge).is_gt(),
-            Direction::Backward => compare(other, edge).is_ge(),
+            Direction::Forward => compare_edges(other, edge).is_gt(),
+            Direction::Backward => compare_edges(other, edge).is_ge(),
         };
         self.first_with_end(is_above).filter(|first| !is_above(&first.dead().range.start))
     }
 
     fn first_touching(&self, range: &KeyRange) -> Option<&ByEnd> {
-        let first = self.first_with_end(|end| compare(end, &range.start).is_ge())?;
-        compare(&first.dead().range.start, &range.end).is_le().then_some(first)
+        let first = self.first_with_end(|end| compare_edges(end, &range.start).is_ge())?;
+        compare_edges(&first.dead().range.start, &range.end).is_le().then_some(first)
     }
 
     /// Replaces a range by what lies on either side of `key`.
     fn cut(&mut self, around: &ByEnd, key: &[u8], memory: &Arc<Account>) {
-        let DeadRange { range, since } = around.dead();
+        let DeadRange { range, since, vacancy } = around.dead();
         let below = KeyRange { start: range.start.clone(), end: Bytes::copy_from_slice(key) };
         let above = KeyRange { start: successor(key), end: range.end.clone() };
         self.ranges.remove_cow(around);
-        for range in [below, above] {
-            self.insert(DeadRange { range, since: *since }, memory);
+        for (range, vacancy) in [(below, None), (above, vacancy.clone())] {
+            self.insert(DeadRange { range, since: *since, vacancy }, memory);
         }
     }
 
     fn insert(&mut self, dead: DeadRange, memory: &Arc<Account>) {
         if !dead.range.is_empty() {
-            let bytes = OVERHEAD_BYTES + dead.range.heap_bytes();
+            let vacancy = dead.vacancy.as_ref().filter(|it| !is_end(&it.end));
+            let key_bytes = dead.range.heap_bytes() + vacancy.map_or(0, |it| it.end.len());
+            let bytes = OVERHEAD_BYTES + key_bytes;
             let charge = memory.charge(Item::DeadRanges, bytes as u64);
             self.ranges.insert_cow(ByEnd(Arc::new((dead, charge))), ());
         }
@@ -187,7 +202,7 @@ impl ByEnd {
 
 impl Ord for ByEnd {
     fn cmp(&self, other: &Self) -> Ordering {
-        compare(&self.dead().range.end, &other.dead().range.end)
+        compare_edges(&self.dead().range.end, &other.dead().range.end)
     }
 }
 
