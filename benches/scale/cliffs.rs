@@ -99,7 +99,7 @@ pub fn prefix_deletes(deletes: u64) -> Outcome {
 
 /// Puts to one keyspace, while threads wait for an entry in another.
 pub fn waiters(threads: u64) -> Outcome {
-    const PUTS: u64 = 200_000;
+    const WINDOW: Duration = Duration::from_millis(300);
     let name = format!("{threads} threads wait");
     compare("a put", &[("nobody waits", 0), (&name, threads)], |db, threads| {
         let idle = db.keyspace("idle")?;
@@ -110,11 +110,14 @@ pub fn waiters(threads: u64) -> Outcome {
             (0..threads).for_each(|_| drop(scope.spawn(wait)));
             std::thread::sleep(Duration::from_millis(100));
             let began = Instant::now();
-            let put = (0..PUTS).try_for_each(|n| busy.put(key(n), JOB));
+            let mut batches = (0..).take_while(|_| began.elapsed() < WINDOW);
+            let puts = batches.try_fold(0, |done, _: u64| {
+                (done..done + 16).try_for_each(|n| busy.put(key(n), JOB)).map(|()| done + 16)
+            });
             let took = began.elapsed();
-            idle.put("over", "").and(put).map(|()| took)
+            idle.put("over", "").and(puts).map(|puts| took / puts as u32)
         })?;
-        if has_failed.into_inner() { Err("a wait failed".into()) } else { Ok(took / PUTS as u32) }
+        if has_failed.into_inner() { Err("a wait failed".into()) } else { Ok(took) }
     })
 }
 

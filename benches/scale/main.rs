@@ -28,7 +28,7 @@ const CASES: [Case; 17] = [
     ("databases", memory::databases, 150),
     ("hot-key", transactions::hot_key, 200),
     ("long-scan", transactions::long_scan, 5_000_000),
-    ("cliffs-priorities", cliffs::priorities, 300_000),
+    ("cliffs-priorities", cliffs::priorities, 100_000),
     ("cliffs-queues", cliffs::queues, 300_000),
     ("cliffs-prefix-deletes", cliffs::prefix_deletes, 500_000),
     ("cliffs-space", cliffs::space, 30),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Scan;
 use crate::env::memory::Item;
 use crate::key::order::{Direction, KeyRange};
-use crate::testing::disk::Disk;
+use crate::testing::disk::{Call, Disk, Fault};
 use crate::{Db, Durability, Keyspace};
 
 const MIB: usize = 1 << 20;
@@ -87,6 +87,22 @@ fn short_queues_in_many_memtables_show_their_own_entries_and_those_of_their_neig
             model.remove(&first);
         }
     }
+}
+
+#[test]
+fn a_short_queue_does_not_search_the_tables_of_its_neighbours() {
+    let disk = Disk::default();
+    let db = disk.mount(Db::options().memory_map(false)).open("/db").unwrap();
+    let jobs: Jobs = db.typed_keyspace("jobs").unwrap();
+    [0, 2].into_iter().try_for_each(|queue| jobs.put((queue, 0), "")).unwrap();
+    db.flush().unwrap();
+    (0..10).try_for_each(|n| jobs.delete((1, n))).unwrap();
+    assert_eq!(jobs.prefix(1).count(), 0);
+
+    disk.0.lock().fault = Some(Fault { only: Some(Call::Read), ..Fault::ONCE });
+    jobs.put((1, 10), "").unwrap();
+    assert_eq!(Vec::from_iter(jobs.prefix(1).keys().map(Result::unwrap)), [(1, 10)]);
+    assert!(jobs.range((1, 0)..).any(|entry| entry.is_err()), "a wider scan reads the table");
 }
 
 #[test]

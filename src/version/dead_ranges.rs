@@ -21,13 +21,13 @@ use super::catalog::Catalog;
 use crate::env::clock::Timestamp;
 use crate::env::memory::{Account, Charge, Item};
 use crate::format::number::Seq;
-use crate::key::order::{Direction, KeyRange, compare_edges, is_end, successor};
+use crate::key::order::{Direction, KeyRange, compare_edges, head, is_end, successor};
 use crate::table::Store;
 
 /// Keeping one more piece costs about as much as passing this many dead entries again.
 const ENTRIES_PER_PIECE: usize = 8;
 /// The heap that a dead range takes besides its keys.
-const OVERHEAD_BYTES: usize = 272;
+const OVERHEAD_BYTES: usize = 288;
 /// A change copies this many pointers at most, and shares the rest with the readers.
 const CHUNK_LEN: usize = 8;
 
@@ -62,7 +62,11 @@ struct Known {
 }
 
 #[derive(Clone)]
-struct ByEnd(Arc<(DeadRange, Charge)>);
+struct ByEnd {
+    /// The [`head`] of its end, which settles most comparisons without a cache miss.
+    head: u64,
+    charged: Arc<(DeadRange, Charge)>,
+}
 
 impl DeadRanges {
     #[inline]
@@ -139,9 +143,10 @@ pub(crate) fn forget_if_crowded(catalog: &Catalog, Store { sizes, memory, .. }: 
 }
 
 impl Known {
-    /// The first range whose end passes a test, as all later ends do too.
-    fn first_with_end(&self, passes: impl Fn(&[u8]) -> bool) -> Option<&ByEnd> {
-        let passes = |dead: &&ByEnd| passes(&dead.dead().range.end);
+    /// The first range for which the order of its end and `edge` passes a test, as all later do.
+    fn first_ending(&self, edge: &[u8], test: impl Fn(Ordering) -> bool) -> Option<&ByEnd> {
+        let edge_head = head(edge);
+        let passes = |dead: &&ByEnd| test(dead.compare_end(edge_head, || edge));
         let mut first = None;
         let mut next = self.ranges.root();
         while let Some(node) = next {
@@ -160,15 +165,16 @@ impl Known {
 
     /// The range that holds the first key which a scan from `edge` could meet.
     fn entered_at(&self, edge: &[u8], direction: Direction) -> Option<&ByEnd> {
-        let is_above = |other: &[u8]| match direction {
-            Direction::Forward => compare_edges(other, edge).is_gt(),
-            Direction::Backward => compare_edges(other, edge).is_ge(),
+        let is_above = |order: Ordering| match direction {
+            Direction::Forward => order.is_gt(),
+            Direction::Backward => order.is_ge(),
         };
-        self.first_with_end(is_above).filter(|first| !is_above(&first.dead().range.start))
+        let first = self.first_ending(edge, is_above)?;
+        (!is_above(compare_edges(&first.dead().range.start, edge))).then_some(first)
     }
 
     fn first_touching(&self, range: &KeyRange) -> Option<&ByEnd> {
-        let first = self.first_with_end(|end| compare_edges(end, &range.start).is_ge())?;
+        let first = self.first_ending(&range.start, Ordering::is_ge)?;
         compare_edges(&first.dead().range.start, &range.end).is_le().then_some(first)
     }
 
@@ -189,20 +195,26 @@ impl Known {
             let key_bytes = dead.range.heap_bytes() + vacancy.map_or(0, |it| it.end.len());
             let bytes = OVERHEAD_BYTES + key_bytes;
             let charge = memory.charge(Item::DeadRanges, bytes as u64);
-            self.ranges.insert_cow(ByEnd(Arc::new((dead, charge))), ());
+            let head = head(&dead.range.end);
+            self.ranges.insert_cow(ByEnd { head, charged: Arc::new((dead, charge)) }, ());
         }
     }
 }
 
 impl ByEnd {
     fn dead(&self) -> &DeadRange {
-        &self.0.0
+        &self.charged.0
+    }
+
+    #[inline]
+    fn compare_end<'e>(&self, edge_head: u64, edge: impl FnOnce() -> &'e [u8]) -> Ordering {
+        self.head.cmp(&edge_head).then_with(|| compare_edges(&self.dead().range.end, edge()))
     }
 }
 
 impl Ord for ByEnd {
     fn cmp(&self, other: &Self) -> Ordering {
-        compare_edges(&self.dead().range.end, &other.dead().range.end)
+        self.compare_end(other.head, || &other.dead().range.end)
     }
 }
 

@@ -46,7 +46,8 @@ fn values_that_tiny_ones_replace_go_at_rest() {
 
 #[test]
 fn a_few_large_values_among_small_ones_go_at_rest() {
-    let removals: [fn(&Keyspace<u32>, u32) -> Result<()>; 3] = [
+    type Removal = fn(&Keyspace<u32>, u32) -> Result<()>;
+    let removals: [Removal; 3] = [
         |numbers, n| numbers.delete(n),
         |numbers, n| numbers.delete_range(n..=n),
         |numbers, n| numbers.put(n, ""),
