@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::format::number::{Position, Seq};
 use crate::format::ops::Ops;
 use crate::history::Commit;
+use crate::read::Topic;
 
 /// Reads a database's commits in their order, each once and whole.
 ///
@@ -36,7 +37,7 @@ use crate::history::Commit;
 /// let commit = feed.wait(Duration::from_secs(60))?.unwrap();
 /// let change = commit.changes().next().unwrap()?;
 /// assert_eq!(change.keyspace.name, "fruit");
-/// assert_eq!(change.operation, Operation::Delete { key: "pear".into() });
+/// assert_eq!(change.operation, Operation::Delete { key: b"pear".into() });
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Feed {
@@ -47,11 +48,10 @@ pub struct Feed {
     running: Arc<Running>,
 }
 
-/// How far a database has come.
-#[derive(Clone, Copy)]
-struct Progress {
-    visible: Seq,
-    durable: Seq,
+/// What an async wait does next.
+enum Next {
+    Commit(Commit),
+    Sync,
 }
 
 impl Db {
@@ -140,53 +140,49 @@ impl Feed {
     /// The next commit, waiting up to `timeout` for there to be one. Closing the database, or a
     /// failure that stops its writes, ends the wait with an error.
     pub fn wait(&mut self, timeout: Duration) -> Result<Option<Commit>> {
-        let mut deadline = None;
-        loop {
-            let seen = self.progress();
-            if let Some(commit) = self.try_next()? {
-                return Ok(Some(commit));
-            }
-            self.engine().check_commits_can_come()?;
-            let deadline = *deadline.get_or_insert_with(|| Instant::now().checked_add(timeout));
-            if !self
-                .engine()
-                .published()
-                .await_commit(seen.visible, deadline, || self.has_news(seen))
-            {
-                return Ok(None);
-            }
+        if let Some(commit) = self.read()? {
+            return Ok(Some(commit));
         }
+        let engine = self.running.engine.clone();
+        let deadline = Instant::now().checked_add(timeout);
+        engine.published().listeners.wait_for(Topic::Any, deadline, || match self.try_next()? {
+            None => engine.check_commits_can_come().map(|()| None),
+            found => Ok(found),
+        })
     }
 
     /// As [`Self::wait`], with no timeout. Dropping the future ends the wait, and loses no commit.
     pub async fn next_async(&mut self) -> Result<Commit> {
+        if let Some(commit) = self.read()? {
+            return Ok(commit);
+        }
+        let engine = self.running.engine.clone();
         loop {
-            let seen = self.progress();
-            if let Some(commit) = self.read_to_the_present()? {
-                return Ok(commit);
-            }
-            self.engine().check_commits_can_come()?;
-            let may_sync = self.reach == Reach::Durable && !self.engine().config().read_only;
-            if may_sync && seen.durable < seen.visible {
-                Batch::new(self.running.clone()).commit_with_async(Durability::Synced).await?;
-            } else {
-                self.engine().published().next_commit(seen.visible, || self.has_news(seen)).await;
+            let next =
+                engine.published().listeners.until(Topic::Any, || self.look_without_syncing());
+            match next.await? {
+                Next::Commit(commit) => return Ok(commit),
+                Next::Sync => {
+                    Batch::new(self.running.clone()).commit_with_async(Durability::Synced).await?
+                }
             }
         }
     }
 
+    fn look_without_syncing(&mut self) -> Result<Option<Next>> {
+        // Read before the log is, so that a sync in between is not taken for one that has been used.
+        let durable = self.engine().commits().durable();
+        if let Some(commit) = self.read_to_the_present()? {
+            return Ok(Some(Next::Commit(commit)));
+        }
+        let engine = self.engine();
+        engine.check_commits_can_come()?;
+        let may_sync = self.reach == Reach::Durable && !engine.config().read_only;
+        Ok((may_sync && durable < engine.published().visible()).then_some(Next::Sync))
+    }
+
     fn engine(&self) -> &Engine {
         &self.running.engine
-    }
-
-    #[inline]
-    fn progress(&self) -> Progress {
-        let engine = self.engine();
-        Progress { visible: engine.published().visible(), durable: engine.commits().durable() }
-    }
-
-    fn has_news(&self, seen: Progress) -> bool {
-        self.progress().durable > seen.durable || self.engine().check_commits_can_come().is_err()
     }
 
     #[inline]

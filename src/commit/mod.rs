@@ -13,6 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
 pub(crate) use ids::{IdAllocator, Minter};
 pub(crate) use lines::{LineId, Lines, Place};
 
@@ -77,6 +79,8 @@ pub(crate) struct Receipt {
     last: Seq,
     /// This must be durable before the commit may be seen.
     awaited: Seq,
+    /// Those that it has written to.
+    keyspaces: SmallVec<KeyspaceId, 2>,
     /// How long its thread should pause afterwards.
     pub delay: Duration,
     /// Keys that now end in so many operands that they should be folded.
@@ -109,6 +113,7 @@ impl Receipt {
     pub const NONE: Self = Self {
         last: Seq(0),
         awaited: Seq(0),
+        keyspaces: SmallVec::new(),
         delay: Duration::ZERO,
         to_fold: BTreeSet::new(),
         paused_until: None,
@@ -175,6 +180,7 @@ impl Pipeline {
     pub fn finish(&self, receipt: &Receipt) -> Result<()> {
         self.await_durable(receipt.awaited)?;
         self.context.published.reveal(receipt.last);
+        self.context.published.listeners.wake(&receipt.keyspaces);
         Ok(())
     }
 
@@ -346,6 +352,7 @@ impl Pipeline {
         if last > published.visible() || durable.min(last) > self.durable() {
             self.sync.advance(durable.min(last));
             published.reveal(last);
+            published.listeners.wake_all();
         }
     }
 
@@ -380,5 +387,6 @@ impl Pipeline {
     /// Lets go of all memtables and logs.
     pub fn close(&self) {
         self.writer.0.lock().close(&self.context);
+        self.context.published.listeners.wake_all();
     }
 }

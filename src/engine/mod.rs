@@ -102,7 +102,7 @@ impl Engine {
         let lines = Lines::new(alarms.clone());
         let waiters = (published.clone(), lines.clone());
         let wake_waiters = move || {
-            waiters.0.wake_followers();
+            waiters.0.listeners.wake_all();
             waiters.1.dissolve();
         };
         let health = Arc::new(Health::new(config.read_only, wake_waiters));

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use crate::env::clock::Timestamp;
 use crate::error::{Error, Result};
@@ -223,6 +224,22 @@ impl Ops {
             Code::Policy => matches!(op.amendment(), Some((_, Amendment::Release))),
         };
         decode(self.encoded()).all(deletes)
+    }
+
+    /// Those that it writes to. Some may be repeated.
+    #[inline]
+    pub fn keyspaces(&self) -> SmallVec<KeyspaceId, 2> {
+        let mut keyspaces = SmallVec::new();
+        if self.footprint.spaces <= 1 {
+            keyspaces.extend(self.footprint.last_space);
+            return keyspaces;
+        }
+        for op in decode(self.encoded()) {
+            if !keyspaces.iter().rev().take(4).any(|&space| space == op.space) {
+                keyspaces.push(op.space);
+            }
+        }
+        keyspaces
     }
 
     pub fn empties_a_keyspace(&self) -> bool {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use loom::thread;
 
-use super::Published;
+use super::{Published, Topic};
 use crate::env::sync::atomic::{AtomicBool, Ordering};
 use crate::format::entry::Entry;
 use crate::format::number::{Generation, KeyspaceId, Seq};
@@ -167,7 +167,7 @@ fn a_reader_is_never_behind_the_tables_that_it_sees() {
 fn commits_that_are_revealed_out_of_order_stay_visible() {
     explore(|| {
         share(
-            |published| published.reveal(Seq(1)),
+            |published| _ = published.reveal(Seq(1)),
             |published| {
                 published.reveal(Seq(2));
                 assert_eq!(published.visible(), Seq(2));
@@ -179,13 +179,15 @@ fn commits_that_are_revealed_out_of_order_stay_visible() {
 #[test]
 fn a_follower_never_misses_a_commit() {
     explore(|| {
-        share(
-            |published| published.reveal(Seq(1)),
-            |published| {
-                assert!(published.await_commit(Seq(0), None, || false));
-                assert_eq!(published.visible(), Seq(1));
-            },
-        );
+        let commit = |published: &Published| {
+            published.reveal(Seq(1));
+            published.listeners.wake(&[SPACE]);
+        };
+        share(commit, |published| {
+            let look = || Ok(Some(published.visible()).filter(|&seq| seq > Seq(0)));
+            let seen = published.listeners.wait_for(Topic::Keyspace(SPACE), None, look);
+            assert_eq!(seen.unwrap(), Some(Seq(1)));
+        });
     });
 }
 
@@ -196,10 +198,11 @@ fn a_follower_never_misses_a_close() {
         let closing = closed.clone();
         let close = move |published: &Published| {
             closing.store(true, Ordering::Release);
-            published.wake_followers();
+            published.listeners.wake_all();
         };
         share(close, move |published| {
-            assert!(published.await_commit(Seq(0), None, || closed.load(Ordering::Acquire)));
+            let look = || Ok(closed.load(Ordering::Acquire).then_some(()));
+            assert!(published.listeners.wait_for(Topic::Any, None, look).unwrap().is_some());
         });
     });
 }

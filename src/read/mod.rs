@@ -7,6 +7,7 @@ mod fold;
 mod horizon;
 #[cfg(all(test, loom))]
 mod interleavings;
+mod listeners;
 mod merger;
 mod published;
 #[cfg(all(test, not(loom), not(miri)))]
@@ -23,6 +24,7 @@ use smallvec::SmallVec;
 
 pub(crate) use fold::fold as fold_steps;
 pub(crate) use horizon::Horizon;
+pub(crate) use listeners::Topic;
 pub(crate) use merger::Merger;
 pub(crate) use published::Published;
 pub(crate) use scan::Scan;

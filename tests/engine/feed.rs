@@ -4,22 +4,23 @@ use std::thread;
 use std::time::Duration;
 
 use firndb::{
-    Bytes, COUNTER, Db, ErrorKind, Feed, Keyspace, KeyspaceOptions, ManualClock, Operation,
-    Position,
+    COUNTER, Db, ErrorKind, Feed, Keyspace, KeyspaceOptions, ManualClock, Operation, Position,
 };
 
 use crate::support::*;
 
 /// All that a feed has now, a list for each commit.
-fn drain(feed: &mut Feed) -> Vec<Vec<Operation>> {
+fn drain(feed: &mut Feed) -> Vec<Vec<Operation<'static>>> {
     let commits = std::iter::from_fn(|| feed.try_next().unwrap());
     commits
-        .map(|commit| commit.changes().map(|change| change.unwrap().operation).collect())
+        .map(|commit| {
+            commit.changes().map(|change| change.unwrap().operation.into_owned()).collect()
+        })
         .collect()
 }
 
-fn put(key: &'static str, value: &'static str) -> Operation {
-    Operation::Put { key: key.into(), value: value.into(), expiry: None }
+fn put(key: &'static str, value: &'static str) -> Operation<'static> {
+    Operation::Put { key: key.as_bytes().into(), value: value.as_bytes().into(), expiry: None }
 }
 
 #[test]
@@ -42,20 +43,20 @@ fn every_kind_of_change_shows_and_no_bookkeeping() -> Outcome {
     db.drop_keyspace("all")?;
 
     let merge = Operation::Merge {
-        key: "n".into(),
+        key: b"n".into(),
         operand: 1i64.to_le_bytes().to_vec().into(),
         time: start_time(),
     };
     let mut expected = vec![
         vec![Operation::Define],
         vec![Operation::Put {
-            key: "a".into(),
-            value: "1".into(),
+            key: b"a".into(),
+            value: b"1".into(),
             expiry: Some(start_time() + HOUR),
         }],
         vec![put("b", "2"), put("c", "3")],
-        vec![Operation::DeleteRange { start: "b".into(), end: Some("c".into()) }],
-        vec![Operation::DeleteRange { start: Bytes::new(), end: None }],
+        vec![Operation::DeleteRange { start: b"b".into(), end: Some(b"c".into()) }],
+        vec![Operation::DeleteRange { start: b"".into(), end: None }],
     ];
     expected.extend(vec![vec![merge]; 40]);
     expected.push(vec![Operation::Drop]);

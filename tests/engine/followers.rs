@@ -1,5 +1,9 @@
 //! A follower sees every appended entry, or is told why it cannot.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use firndb::{BusinessId, Db, ErrorKind, Keyspace, KeyspaceOptions, ManualClock, Options, Uid64};
@@ -103,5 +107,36 @@ fn a_follower_behind_the_retention_is_told() -> Outcome {
         db.close()?;
         db = options.open(&dir)?;
     }
+    Ok(())
+}
+
+#[test]
+fn a_commit_wakes_only_those_who_wait_on_its_keyspaces() -> Outcome {
+    #[derive(Default)]
+    struct Wakings(AtomicUsize);
+
+    impl Wake for Wakings {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    let db = Db::temporary()?;
+    let idle = db.keyspace("idle")?;
+    let busy = db.keyspace("busy")?;
+    let wakings = Arc::new(Wakings::default());
+    let waker = Waker::from(wakings.clone());
+    let mut wait = pin!(idle.wait_first_async());
+    assert!(wait.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    (0..2000).try_for_each(|n| busy.put(noise(n, 8), noise(n, 100)))?;
+    db.flush()?;
+    assert_eq!(wakings.0.load(Relaxed), 0);
+
+    let mut batch = db.batch();
+    batch.put(&busy, "key", "");
+    batch.put(&idle, "key", "");
+    batch.commit()?;
+    assert_eq!(wakings.0.load(Relaxed), 1);
+    assert_eq!(smol::block_on(wait)?.0, "key");
     Ok(())
 }

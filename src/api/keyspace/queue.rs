@@ -1,6 +1,5 @@
 //! The calls that make a keyspace a log or a queue.
 
-use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,10 +9,9 @@ use crate::api::iter::{Iter, Walk};
 use crate::api::pending::Pending;
 use crate::api::read_state::ReadState;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::number::Seq;
 use crate::key::order::{Direction, KeyRange, head, successor};
 use crate::key::{AsKey, KeyType};
-use crate::read::Scan;
+use crate::read::{Scan, Topic};
 use crate::uid::Uid64;
 use crate::value::ValueType;
 
@@ -80,49 +78,33 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     ) -> Result<Option<(K::Owned, V::Owned)>> {
         let deadline = Instant::now().checked_add(timeout);
         let _watch = self.binding.running.watch()?;
-        loop {
-            let seen = match self.look_past(key)? {
-                ControlFlow::Break(entry) => return Ok(Some(entry)),
-                ControlFlow::Continue(seen) => seen,
-            };
-            if !self.engine().published().await_commit(seen, deadline, || self.is_wait_over()) {
-                return Ok(None);
-            }
-        }
+        let topic = Topic::Keyspace(self.binding.id);
+        self.engine().published().listeners.wait_for(topic, deadline, || self.look_past(key))
     }
 
     fn wait_past_async(&self, key: Option<Vec<u8>>) -> Pending<(K::Owned, V::Owned)> {
         let this = self.clone();
         Pending::new(async move {
             let _watch = this.binding.running.watch()?;
-            loop {
-                let seen = match this.look_past(key.as_deref())? {
-                    ControlFlow::Break(entry) => return Ok(entry),
-                    ControlFlow::Continue(seen) => seen,
-                };
-                this.engine().published().next_commit(seen, || this.is_wait_over()).await;
-            }
+            let topic = Topic::Keyspace(this.binding.id);
+            this.engine()
+                .published()
+                .listeners
+                .until(topic, || this.look_past(key.as_deref()))
+                .await
         })
     }
 
-    /// The first entry after `key`, or else the commit after which there may be one.
-    #[expect(clippy::type_complexity, reason = "each layer is plain by itself")]
-    fn look_past(&self, key: Option<&[u8]>) -> Result<ControlFlow<(K::Owned, V::Owned), Seq>> {
+    /// The first entry after `key`. An error if there is none, and none can come.
+    fn look_past(&self, key: Option<&[u8]>) -> Result<Option<(K::Owned, V::Owned)>> {
         let engine = self.engine();
         let state = ReadState::latest(engine);
         key.map_or(Ok(()), |key| self.check_not_behind(&state, key))?;
         let range = KeyRange { start: key.map_or(Bytes::new(), successor), ..KeyRange::all() };
-        if let Some(first) =
-            Iter::<K, V>::new(Walk::new(self.binding.clone(), &state, range)).next()
-        {
-            return first.map(ControlFlow::Break);
+        match Iter::<K, V>::new(Walk::new(self.binding.clone(), &state, range)).next() {
+            Some(first) => first.map(Some),
+            None => engine.check_commits_can_come().map(|()| None),
         }
-        engine.check_commits_can_come()?;
-        Ok(ControlFlow::Continue(state.seq))
-    }
-
-    fn is_wait_over(&self) -> bool {
-        self.engine().check_commits_can_come().is_err()
     }
 
     /// An error if the retention hides an entry after `key`, or has deleted one.

@@ -202,6 +202,7 @@ impl Writer {
         Ok(Receipt {
             last: self.last,
             awaited,
+            keyspaces: ops.keyspaces(),
             delay,
             to_fold,
             paused_until: None,

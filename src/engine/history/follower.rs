@@ -66,7 +66,7 @@ impl Parts {
         self.health.check_open()?;
         let caught_up = state.catch_up(self, &follower.operators);
         *follower.error.lock() = caught_up.clone().err();
-        caught_up.inspect_err(|_| self.published.wake_followers())
+        caught_up.inspect_err(|_| self.published.listeners.wake_all())
     }
 }
 

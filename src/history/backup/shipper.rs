@@ -17,6 +17,7 @@ use crate::env::lock::{Condvar, Mutex};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::format::number::{Position, Seq};
 use crate::format::policy::Amendment;
+use crate::read::Topic;
 
 /// From the start of one round to that of the next, at least. A reader has already waited for a sync.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -164,7 +165,7 @@ impl Shipper {
     fn change(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock());
         self.changed.notify_all();
-        self.engine.published().wake_followers();
+        self.engine.published().listeners.wake_all();
     }
 
     fn spawn<T: Send + 'static>(
@@ -320,13 +321,14 @@ impl Worker {
         if self.shipment.due_point().is_some() || engine.published().visible() > sent {
             return;
         }
-        let is_called = || {
+        let look = || {
+            engine.check_commits_can_come()?;
             let state = state.lock();
-            state.is_urged || state.phase > Phase::Running
+            let is_called = state.is_urged || state.phase > Phase::Running;
+            Ok((is_called || engine.published().visible() > sent).then_some(()))
         };
-        engine
-            .published()
-            .await_commit(sent, None, || is_called() || engine.check_commits_can_come().is_err());
+        let _met_again_by_the_next_round =
+            engine.published().listeners.wait_for(Topic::Any, None, look);
         state.lock().complete_at = Instant::now();
     }
 }
