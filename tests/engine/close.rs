@@ -182,7 +182,8 @@ fn keyspaces_cost_no_thread_or_descriptor_and_a_close_leaves_none() -> Outcome {
     spaces.iter().try_for_each(|space| space.put("key", "value"))?;
     db.flush()?;
     assert!(spaces.iter().all(|space| space.contains("key").unwrap()));
-    assert!(count_own("task") <= threads + 3 && count_own("fd") <= descriptors + 8);
+    // Four duties may have their turns at once, while one more thread watches for the next.
+    assert!(count_own("task") <= threads + 5 && count_own("fd") <= descriptors + 8);
     let _snapshot = db.snapshot();
     db.close()?;
     assert_eq!(count_own("fd"), descriptors);

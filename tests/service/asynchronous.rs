@@ -103,7 +103,10 @@ fn a_dropped_commit_is_whole_or_absent() -> Outcome {
         let mut batch = db.batch();
         (first..first + 2).for_each(|number| batch.put(&numbers, number, "value"));
         let mut commit = batch.commit_async();
-        if first % 4 == 0 {
+        // On a busy machine, all that are dropped may be withdrawn in time.
+        if first == 100 {
+            smol::block_on(commit)?;
+        } else if first % 4 == 0 {
             let _ = poll_once(&mut commit);
         }
     }
@@ -111,7 +114,7 @@ fn a_dropped_commit_is_whole_or_absent() -> Outcome {
     let numbers = Db::open(&dir)?.typed_keyspace::<u64>("numbers")?;
     let stored = numbers.iter().keys().collect::<Result<Vec<_>, _>>()?;
     assert!(
-        !stored.is_empty()
+        stored.contains(&100)
             && stored.chunks(2).all(|pair| pair[0] % 4 == 0 && pair[1] == pair[0] + 1)
     );
     Ok(())
