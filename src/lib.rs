@@ -104,7 +104,8 @@ pub use format::filter::Verdict;
 pub use format::number::Position;
 pub use format::operator::COUNTER;
 pub use history::backup::{
-    BackupStats, Keep, Moment, Pruned, Repository, RestorePoint, RestoreProgress, RestoreTo, Span,
+    BackupStats, Deletion, Keep, Moment, Pruned, Repository, RestorePoint, RestoreProgress,
+    RestoreTo, Span,
 };
 pub use history::{Change, Changes, Commit, Operation};
 pub use key::order::MAX_KEY_LEN;

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::format::number::Position;
 use crate::format::ops::Ops;
 use crate::format::policy::{Amendment, Claim};
+use crate::history::backup;
 
 /// A reader of the change feed whose position is stored in the database. The commits after that are
 /// kept for it, across restarts, up to the [limit](Db::set_history_limit).
@@ -46,6 +47,11 @@ impl Db {
     /// The consumer with this name, of 1 to 255 bytes. If it is missing, it is made at the latest commit.
     /// A database has at most 1,000.
     pub fn consumer(&self, name: &str) -> Result<Consumer> {
+        if name == backup::CONSUMER {
+            return Err(Error::invalid(format!(
+                "the consumer {name:?} is the continuous backup's"
+            )));
+        }
         let consumer = Consumer { running: self.running.clone(), name: name.into() };
         if let Err(missing) = consumer.claim() {
             let engine = self.engine();

@@ -235,6 +235,7 @@ impl Engine {
         }
         logs.pop_if(|_| resumed.is_some());
         commits.finish_replay(Logs::recovered(logs, last, resumed), is_clean);
+        self.parts.versions.begin_session(last);
         Ok(())
     }
 }

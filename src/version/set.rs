@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::manifest::Manifest;
-use super::{Edit, Version, beneath};
+use super::{Edit, Session, Version, beneath};
 use crate::env::fs::{Lock, Name, StoredFile};
 use crate::env::health::Health;
 use crate::env::lock::Mutex;
 use crate::env::timekeeper::Timekeeper;
 use crate::error::{Error, Result};
-use crate::format::number::{KeyspaceId, Level};
+use crate::format::number::{KeyspaceId, Level, Seq};
 use crate::key::order::KeyRange;
 use crate::table::{Store, Table};
 
@@ -26,6 +26,8 @@ struct State {
     manifest: Arc<Manifest>,
     /// Where the running compactions will put tables, and a flush therefore may not.
     reserved: Vec<(KeyspaceId, KeyRange)>,
+    /// `None` until the logs have been replayed.
+    session: Option<Session>,
     /// `None` when read-only or closed.
     folder_lock: Option<Lock>,
 }
@@ -41,12 +43,22 @@ impl VersionSet {
         manifest: Manifest,
         folder_lock: Option<Lock>,
     ) -> Self {
-        let state = State { manifest: Arc::new(manifest), reserved: Vec::new(), folder_lock };
+        let state = State {
+            manifest: Arc::new(manifest),
+            reserved: Vec::new(),
+            session: None,
+            folder_lock,
+        };
         Self { store, health, clock, state: Mutex::new(state) }
     }
 
     pub fn check_writable(&self) -> Result<()> {
         self.health.check_writable()
+    }
+
+    /// The next edit records it.
+    pub fn begin_session(&self, last: Seq) {
+        self.state.lock().session = Some(Session::starting_at(last));
     }
 
     pub fn manifest(&self) -> Arc<Manifest> {
@@ -67,6 +79,7 @@ impl VersionSet {
         let adds_log = edit.added_log.is_some();
         let (mut next, changes) = edit.applied_to(&state.manifest, &self.store, &state.reserved)?;
         next.timeline = self.clock.timeline();
+        state.session.inspect(|&session| next.lineage.record(session));
 
         let added = changes.iter().flat_map(|change| &change.added).map(|(_, table)| table);
         let new_files = files_beyond(&state.manifest, added, &next);

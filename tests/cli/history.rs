@@ -99,6 +99,10 @@ fn a_followed_database_is_restored_to_just_before_a_bad_delete() {
     assert_eq!(delete["op"], "delete_range");
     tool.ok(&format!("restore repo before --at {}", delete["time"].as_str().unwrap()));
     assert_eq!(tool.lines("scan before users"), ["user 7\tSeven"]);
+    let listed = tool.json("backups repo --deletes-since 1h");
+    assert_eq!([&listed["time"], &listed["start"]], [&delete["time"], &delete["start"]]);
+    tool.ok(&format!("restore repo undone --position {}", listed["before"]));
+    assert_eq!(tool.ok("get undone users 'user 7'"), "Seven");
     tool.ok("restore repo after");
     assert_eq!(tool.ok("scan after users"), "");
 }

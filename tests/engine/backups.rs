@@ -290,3 +290,82 @@ fn compacting_erases_what_has_been_shipped() -> Outcome {
     assert!(!holds(dir.path(), &secret));
     Ok(())
 }
+
+#[test]
+fn a_stale_copy_is_refused_however_far_it_has_gone_since() -> Outcome {
+    let (dir, db) = fresh(deferred(MIB))?;
+    let (_place, repository) = repository()?;
+    fill(&db, 0..10)?;
+    let killed = copy_as_killed(&dir)?;
+    db.close()?;
+    let closed = copy_folder(&dir)?;
+    let db = deferred(MIB).open(&dir)?;
+    fill(&db, 10..20)?;
+    db.back_up_to(&repository)?;
+
+    for copy in [killed, closed] {
+        let copy = deferred(MIB).open(&copy)?;
+        fill(&copy, 0..1000)?;
+        assert_fails(copy.back_up_to(&repository), ErrorKind::InvalidInput, "lacks");
+        assert_fails(copy.back_up_continuously(&repository), ErrorKind::InvalidInput, "lacks");
+    }
+    // The original has more sessions than it remembers.
+    db.close()?;
+    for start in 20..90 {
+        fill(&deferred(MIB).open(&dir)?, start..start + 1)?;
+    }
+    read_only(&dir)?.back_up_to(&repository)?;
+    assert_eq!(restored(&repository, RestoreTo::Latest)?, 90);
+    Ok(())
+}
+
+#[test]
+fn a_missing_base_is_named_and_lost_pieces_bring_a_new_point() -> Outcome {
+    for shelf in ["points", "segments", "chunks"] {
+        let (dir, db) = fresh(deferred(MIB))?;
+        let (place, repository) = repository()?;
+        fill(&db, 0..100)?;
+        db.back_up_continuously(&repository)?;
+        db.sync_backup(PATIENCE)?;
+        db.back_up_to(&repository)?;
+        for start in [100, 200] {
+            fill(&db, start..start + 100)?;
+            db.sync_backup(PATIENCE)?;
+        }
+        db.close()?;
+
+        let objects = files(place.path().join(shelf), ".object");
+        let lost = objects.iter().find(|(_, len)| shelf != "segments" || *len > 10 * KIB);
+        fs::remove_file(&lost.unwrap().0)?;
+        assert_eq!(repository.verify()?.len(), 1, "{shelf}");
+        assert_fails(restored(&repository, RestoreTo::Latest), ErrorKind::Corruption, shelf);
+
+        let db = deferred(MIB).open(&dir)?;
+        db.back_up_continuously(&repository)?;
+        db.sync_backup(PATIENCE)?;
+        assert_eq!(restored(&repository, RestoreTo::Latest)?, 300);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_prune_is_never_taken_for_damage() -> Outcome {
+    let (_dir, db) = fresh(deferred(MIB))?;
+    let (_place, repository) = repository()?;
+    let renew = || {
+        fill(&db, 0..50)?;
+        db.compact()?;
+        db.back_up_to(&repository)?;
+        Ok(repository.prune(Keep::Last(1)).map(drop)?)
+    };
+    renew()?;
+    beside(renew, || {
+        for _ in 0..300 {
+            match repository.verify() {
+                Ok(damage) => assert!(damage.is_empty(), "{damage:?}"),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Locked),
+            }
+        }
+        Ok(())
+    })
+}

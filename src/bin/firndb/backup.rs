@@ -5,13 +5,14 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use clap::Args;
-use firndb::{Db, Error, ErrorKind, Keep, Moment, Repository, RestorePoint, RestoreTo};
+use firndb::{Db, Deletion, Error, ErrorKind, Keep, Moment, Repository, RestorePoint, RestoreTo};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
+use crate::blob::Blob;
 use crate::exit::Finding;
 use crate::maintenance::report_damage;
-use crate::output::{Output, counted, note};
+use crate::output::{Output, counted, note, quoted};
 use crate::{database, progress, time};
 
 const LOOK_AT_BACKUP: Duration = Duration::from_millis(200);
@@ -77,6 +78,12 @@ fn follow(db: &Db, repository: &Repository) -> Result<()> {
     db.back_up_continuously(repository)?;
     let mut was_working = None;
     loop {
+        // It follows the folder that it has opened, and never another at the same path.
+        if let Err(error) = db.catch_up()
+            && error.kind() == ErrorKind::Corruption
+        {
+            return Err(error.into());
+        }
         let backup = db.stats()?.backup.expect("it has been started");
         let is_working = backup.error.is_none();
         match (backup.error, backup.position) {
@@ -100,6 +107,7 @@ fn follow(db: &Db, repository: &Repository) -> Result<()> {
 Examples:
   firndb backups /mnt/backups/shop
   firndb backups /mnt/backups/shop --verify
+  firndb backups /mnt/backups/shop --deletes-since 2h
   firndb backups s3://backups/shop --keep-since 30d
 
 A TIME is spelt as for `scan`. With --verify it exits with 4 if there is damage.")]
@@ -109,6 +117,9 @@ pub struct Backups {
     /// Read everything, and list what is damaged or missing
     #[arg(long, group = "task")]
     verify: bool,
+    /// List the range deletes and drops from this time on, with the positions that undo them
+    #[arg(long, value_name = "TIME", group = "task", value_parser = time::instant)]
+    deletes_since: Option<SystemTime>,
     /// Delete all but this many of the newest points
     #[arg(long, value_name = "N", group = "task", value_parser = clap::value_parser!(u32).range(1..))]
     keep_last: Option<u32>,
@@ -123,6 +134,7 @@ impl Backups {
         let by_count = self.keep_last.map(|count| Keep::Last(count as usize));
         match by_count.or(self.keep_since.map(Keep::Since)) {
             Some(keep) => prune(&repository, keep, out),
+            None if let Some(since) = self.deletes_since => list_deletions(&repository, since, out),
             None if self.verify => verify(&repository, out),
             None => list(&repository, out),
         }
@@ -156,6 +168,24 @@ fn list(repository: &Repository, out: &mut Output) -> Result<()> {
     }
     for span in spans.iter().filter(|span| span.first.position != span.last.position) {
         out.line(format_args!("Any moment can be restored from {} to {}.", span.first, span.last))?;
+    }
+    Ok(())
+}
+
+fn list_deletions(repository: &Repository, since: SystemTime, out: &mut Output) -> Result<()> {
+    for Deletion { before, time, keyspace, start, .. } in
+        repository.deletions(since).map_err(in_repository)?
+    {
+        let time = time::show(time);
+        let what = match start.as_deref() {
+            Some([]) => format!("deleted from the start of {}", quoted(&keyspace)),
+            Some(start) => format!("deleted from {} in {}", quoted(start), quoted(&keyspace)),
+            None => format!("dropped {}", quoted(&keyspace)),
+        };
+        let op = if start.is_some() { "delete_range" } else { "drop" };
+        let start = start.as_deref().map(Blob::from);
+        let json = json!({ "time": time, "before": u64::from(before), "keyspace": keyspace, "op": op, "start": start });
+        out.either(format_args!("{time}  {what}; undo with --position {before}"), &json)?;
     }
     Ok(())
 }

@@ -65,6 +65,46 @@ impl<'a> Inventory<'a> {
         Ok(Self { storage, points, damaged_points, segments, headers: BTreeMap::new() })
     }
 
+    /// Does `work` again if it `has_met_damage` while a prune has deleted points, and their pieces.
+    pub fn beside_prunes<T>(
+        storage: &'a dyn Storage,
+        mut work: impl FnMut(&mut Self) -> Result<T>,
+        has_met_damage: impl Fn(&Result<T>) -> bool,
+    ) -> Result<T> {
+        const ATTEMPTS: usize = 8;
+        for _ in 0..ATTEMPTS {
+            let listed = storage.numbers(Shelf::Points, 0)?;
+            let mut inventory = Self::read(storage)?;
+            let read = inventory
+                .points
+                .iter()
+                .map(|it| it.number)
+                .chain(inventory.damaged_points.keys().copied());
+            let seen = BTreeSet::from_iter(read.chain(listed));
+            let outcome = work(&mut inventory);
+            if !has_met_damage(&outcome)
+                || seen.is_subset(&storage.numbers(Shelf::Points, 0)?.into_iter().collect())
+            {
+                return outcome;
+            }
+        }
+        let why = format!("{} is being pruned again and again", storage.address().display());
+        Err(Error::new(ErrorKind::Locked, why))
+    }
+
+    /// The header of the last segment and an error, if that rests on a point of which there is no trace.
+    /// No prune deletes that point.
+    pub fn missing_base(&mut self) -> Result<Option<(Header, Error)>> {
+        let Some(&last) = self.segments.last() else { return Ok(None) };
+        let Ok(header) = self.header(last)? else { return Ok(None) };
+        let Some(base) = header.origin.base else { return Ok(None) };
+        let is_base = |point: &Point| point.series == header.origin.series;
+        let may_be_base = |damaged: &DamagedPoint| damaged.record.as_ref().is_none_or(is_base);
+        let has_trace = self.points.iter().any(is_base)
+            || self.damaged_points.range(base..).any(|(_, damaged)| may_be_base(damaged));
+        Ok((!has_trace).then(|| (header, self.storage.missing(Shelf::Points, numbered(base)))))
+    }
+
     /// Reads all that any restore may need. Points that cannot be restored join the damaged ones.
     pub fn check_all(&mut self) -> Result<Vec<Error>> {
         let storage = self.storage;
@@ -90,6 +130,8 @@ impl<'a> Inventory<'a> {
         let read = |number| Ok((number, found(read_header(storage, number))?));
         self.headers = parallel::map(needed, PARALLEL_TRANSFERS, read)?.into_iter().collect();
         damage.extend(self.headers.values().filter_map(|header| header.clone().err()));
+
+        damage.extend(self.missing_base()?.map(|(_, error)| error));
 
         for point in std::mem::take(&mut self.points) {
             let error = point.chunks().find_map(|id| damaged_chunks.get(&id).cloned());

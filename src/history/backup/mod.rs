@@ -9,8 +9,10 @@
 
 #[cfg(feature = "object-store")]
 mod cloud;
+mod deletion;
 mod folder;
 mod inventory;
+mod packer;
 mod point;
 mod prune;
 mod replay;
@@ -25,6 +27,7 @@ mod take_point;
 use std::fmt;
 use std::time::SystemTime;
 
+pub use deletion::Deletion;
 pub use prune::{Keep, Pruned};
 pub use repository::Repository;
 pub use restore::{RestoreProgress, RestoreTo};

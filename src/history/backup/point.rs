@@ -10,7 +10,7 @@ use crate::env::fs::{Name, ObjectId};
 use crate::error::Result;
 use crate::format::encoding::{Decoder, Encode};
 use crate::format::number::Seq;
-use crate::version::Identity;
+use crate::version::{Identity, Milestone};
 
 pub(super) struct Point {
     pub number: u64,
@@ -20,6 +20,7 @@ pub(super) struct Point {
     pub time: Timestamp,
     /// No crash can have taken the database back before this.
     pub durable: Seq,
+    pub milestone: Option<Milestone>,
     /// The series that it is a base of.
     pub series: Option<Series>,
     /// Earlier segments hold no commit after it.
@@ -73,6 +74,7 @@ impl Point {
             self.added_bytes,
         ];
         numbers.into_iter().for_each(|number| out.varint(number));
+        Milestone::encode(self.milestone, &mut out);
         out.sized(&self.manifest);
         out.list(self.files.iter(), |file, out| {
             out.sized(file.name.to_string().as_bytes());
@@ -99,6 +101,7 @@ impl Point {
             next_segment: input.amount()?,
             bytes: input.varint()?,
             added_bytes: input.varint()?,
+            milestone: Milestone::decode(&mut input)?,
             manifest: input.sized()?.to_vec(),
             files: input.list(file)?,
             unflushed: input.list(decode_id)?,

@@ -3,12 +3,15 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::folder::InFolder;
 use super::inventory::Inventory;
 use super::point::Point;
 use super::storage::Storage;
-use super::{Keep, Moment, Pruned, RestorePoint, RestoreProgress, RestoreTo, Span, prune, restore};
+use super::{
+    Deletion, Keep, Moment, Pruned, RestorePoint, RestoreProgress, RestoreTo, Span, prune, restore,
+};
 use crate::engine::Config;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -91,14 +94,27 @@ impl Repository {
         Ok(spans)
     }
 
+    /// The range deletes and drops in its log from `since` on, oldest first. Of those that were shipped
+    /// together, within half a second, it lists the first 256.
+    pub fn deletions(&self, since: SystemTime) -> Result<Vec<Deletion>> {
+        Deletion::since(self.storage(), since)
+    }
+
     /// Reads all that a restore may need, and returns each piece that is damaged or missing.
     pub fn verify(&self) -> Result<Vec<Error>> {
-        let mut inventory = Inventory::read(self.storage())?;
-        if inventory.points.is_empty() && inventory.damaged_points.is_empty() {
-            let why = format!("{} has no restore point", self.storage.address().display());
-            return Err(Error::new(ErrorKind::NotFound, why));
-        }
-        inventory.check_all()
+        let check = |inventory: &mut Inventory<'_>| {
+            if inventory.points.is_empty()
+                && inventory.damaged_points.is_empty()
+                && inventory.segments.is_empty()
+            {
+                let why = format!("{} has no restore point", self.storage.address().display());
+                return Err(Error::new(ErrorKind::NotFound, why));
+            }
+            inventory.check_all()
+        };
+        Inventory::beside_prunes(self.storage(), check, |found| {
+            found.as_ref().is_ok_and(|it| !it.is_empty())
+        })
     }
 
     /// Deletes older points, and what only they need. Backups may go on meanwhile.

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::inventory::{Chain, DamagedPoint, Inventory};
 use super::point::{CopiedFile, Point};
 use super::replay::Replay;
-use super::segment::Segment;
+use super::segment::{Header, Segment};
 use super::storage::{Shelf, Storage, numbered};
 use super::{CONSUMER, Moment, PARALLEL_TRANSFERS};
 use crate::engine::{Config, open};
@@ -94,16 +94,17 @@ pub(super) fn restore(
         let progress = Mutex::new((RestoreProgress { done: 0, total }, &mut *observer));
         Restore { storage, store, config, point, segments, target, progress }.run()
     };
-    let mut inventory = Inventory::read(storage)?;
-    match attempt(&mut inventory) {
-        // Another point may do without the damaged piece. If none does, this tells what is left.
-        Err(error) if error.kind() == ErrorKind::Corruption => {
-            let mut inventory = Inventory::read(storage)?;
-            inventory.check_all()?;
-            attempt(&mut inventory)
-        }
-        restored => restored,
+    let is_damage = |outcome: &Result<Moment>| {
+        outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Corruption)
+    };
+    let outcome = attempt(&mut Inventory::read(storage)?);
+    if !is_damage(&outcome) {
+        return outcome;
     }
+    // Another point may do without the damaged piece. If none does, this tells what is left.
+    let check_and_attempt =
+        |inventory: &mut Inventory<'_>| inventory.check_all().and_then(|_| attempt(inventory));
+    Inventory::beside_prunes(storage, check_and_attempt, is_damage)
 }
 
 /// The chain that comes nearest to `target`, with the least to replay.
@@ -158,6 +159,7 @@ fn damage_in_the_way(
     }
     // The log that goes on after a point may rest on an earlier one.
     let sequel = best.map(|best| inventory.series_after(best)).transpose()?.flatten();
+    let missing_base = inventory.missing_base()?;
     let is_base =
         |point: &Point| sequel.is_some() && point.series == sequel && target.can_start_from(point);
     let reached = best.map(|best| best.span.last.position);
@@ -179,7 +181,11 @@ fn damage_in_the_way(
     let base = newest_base
         .filter(|chain| is_base(&inventory.points[chain.point]) || is_broken_later(chain));
     let in_the_log = best.into_iter().chain(base).find_map(|chain| chain.break_off.clone());
-    Ok(in_the_log.or(in_a_point))
+    let is_wanted = |(last, _): &(Header, Error)| {
+        Some(last.moment().position) > reached
+            && (best.is_none() || last.origin.series == sequel || target == RestoreTo::Latest)
+    };
+    Ok(in_the_log.or(in_a_point).or(missing_base.filter(is_wanted).map(|(_, error)| error)))
 }
 
 struct Restore<'a, 'o> {

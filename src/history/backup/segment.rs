@@ -4,21 +4,21 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Moment;
-use super::storage::{Shelf, Storage, begin_frame, end_frame};
-use crate::engine::{Engine, Step, Tail};
+use super::storage::{Shelf, Storage};
+use super::{Deletion, Moment};
+use crate::engine::Step;
 use crate::env::clock::Timestamp;
 use crate::env::fs::ObjectId;
 use crate::error::Result;
 use crate::format::encoding::{Decoder, Encode};
 use crate::format::number::Seq;
-use crate::version::{IdLease, Identity};
+use crate::version::{IdLease, Identity, Milestone};
 
 /// A piece starts with these flags.
-const IS_LOAD: u8 = 1;
-const HAS_MORE: u8 = 2;
-const HAS_OFFSET: u8 = 4;
-const HAS_TIME: u8 = 8;
+pub(super) const IS_LOAD: u8 = 1;
+pub(super) const HAS_MORE: u8 = 2;
+pub(super) const HAS_OFFSET: u8 = 4;
+pub(super) const HAS_TIME: u8 = 8;
 
 /// Names a run of segments that lacks no commit.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub(super) struct Origin {
     pub series: Option<Series>,
     /// Chosen anew by each start of a continuous backup.
     pub writer: Option<Identity>,
+    /// The number of the series' latest point.
+    pub base: Option<u64>,
 }
 
 /// The last whole commit of a series so far. A database that has it too can go on with that series.
@@ -78,6 +80,9 @@ pub(super) struct Header {
     pub through: Seq,
     /// They cover all IDs in it.
     pub id_leases: Vec<IdLease>,
+    pub milestone: Option<Milestone>,
+    /// The first few in it.
+    pub deletions: Vec<Deletion>,
 }
 
 pub(super) struct Segment {
@@ -138,22 +143,27 @@ impl Header {
         Moment::new(self.through, self.last.time)
     }
 
-    fn encode(&self, out: &mut Vec<u8>) {
-        let Origin { owner, series, writer } = self.origin;
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let Origin { owner, series, writer, base } = self.origin;
         [owner, series.map(|series| series.0), writer]
             .into_iter()
             .for_each(|it| Identity::encode(it, out));
+        out.varint(base.unwrap_or(0));
         let Landmark { before, position, time, digest } = self.last;
         [self.after.0, before.0, position.0, time.0, digest, self.through.0]
             .into_iter()
             .for_each(|it| out.varint(it));
         out.list(self.id_leases.iter(), IdLease::encode);
+        Milestone::encode(self.milestone, out);
+        out.list(self.deletions.iter(), Deletion::encode);
     }
 
     fn decode(mut input: Decoder<'_>) -> Option<Self> {
         let owner = Identity::decode(&mut input)?;
         let series = Identity::decode(&mut input)?.map(Series);
-        let origin = Origin { owner, series, writer: Identity::decode(&mut input)? };
+        let writer = Identity::decode(&mut input)?;
+        let base = Some(input.amount()?).filter(|&number| number > 0);
+        let origin = Origin { owner, series, writer, base };
         let after = input.seq()?;
         let last = Landmark {
             before: input.seq()?,
@@ -167,127 +177,8 @@ impl Header {
             last,
             through: input.seq()?,
             id_leases: input.list(IdLease::decode)?,
+            milestone: Milestone::decode(&mut input)?,
+            deletions: input.list(Deletion::decode)?,
         })
-    }
-}
-
-/// A segment that lacks only its checksum.
-pub(super) struct Packed {
-    frame: Vec<u8>,
-    pub last: Landmark,
-}
-
-impl Packed {
-    pub fn sealed(self, number: u64) -> Bytes {
-        end_frame(self.frame, number)
-    }
-}
-
-/// Turns commits into segments, and gives each to `emit`.
-pub(super) struct Packer<'a, E> {
-    engine: &'a Engine,
-    origin: Origin,
-    emit: E,
-    after: Seq,
-    last: Landmark,
-    frame: Vec<u8>,
-    /// Where the pieces start in `frame`, and where it counts as full.
-    room: std::ops::Range<usize>,
-    /// The first operation and the time of the last piece in `frame`.
-    previous: (Seq, Timestamp),
-}
-
-impl<'a, E: FnMut(Packed) -> Result<()>> Packer<'a, E> {
-    pub fn new(engine: &'a Engine, origin: Origin, last: Landmark, emit: E) -> Self {
-        let frame = begin_frame(Shelf::Segments);
-        let room = frame.len()..engine.store().sizes.backup_object();
-        Self {
-            engine,
-            origin,
-            emit,
-            after: last.position,
-            last,
-            frame,
-            room,
-            previous: Default::default(),
-        }
-    }
-
-    /// Emits all that `tail` reaches.
-    pub fn pack(mut self, tail: &mut Tail) -> Result<()> {
-        let start = tail.position();
-        while tail.peek(self.engine)? {
-            let (step, _) = tail.take();
-            let landmark = Landmark::of(&step);
-            let first = landmark.before.plus(1);
-            let whole = Piece {
-                first,
-                time: landmark.time,
-                is_load: false,
-                offset: 0,
-                is_last: true,
-                bytes: &[],
-            };
-            match step {
-                Step::Logged(record) => self.add(Piece { bytes: record.ops, ..whole })?,
-                Step::Loaded(mut load) => {
-                    let mut next = Piece { is_load: true, ..whole };
-                    while let Some(bytes) = load.next_part()? {
-                        self.add(Piece { bytes, is_last: false, ..next })?;
-                        next.offset += bytes.len() as u64;
-                    }
-                    self.add(next)?;
-                }
-            }
-            self.last = landmark;
-        }
-        if tail.position() > start { self.emit(tail.position()) } else { Ok(()) }
-    }
-
-    #[inline]
-    fn add(&mut self, mut piece: Piece<'_>) -> Result<()> {
-        if self.frame.len() >= self.room.end {
-            self.emit(self.last.position)?;
-        }
-        while let Some(bytes) = piece.bytes.split_off(..self.room.end) {
-            self.push(Piece { bytes, is_last: false, ..piece });
-            piece.offset += bytes.len() as u64;
-            self.emit(self.last.position)?;
-        }
-        self.push(piece);
-        Ok(())
-    }
-
-    #[inline]
-    fn push(&mut self, piece: Piece<'_>) {
-        let (first, time) = std::mem::replace(&mut self.previous, (piece.first, piece.time));
-        let flag = |flag: u8, is_set: bool| if is_set { flag } else { 0 };
-        let has_time = piece.time != time;
-        let shape = flag(IS_LOAD, piece.is_load) | flag(HAS_MORE, !piece.is_last);
-        self.frame.push(shape | flag(HAS_OFFSET, piece.offset > 0) | flag(HAS_TIME, has_time));
-        self.frame.varint(piece.first.0 - first.0);
-        if has_time {
-            self.frame.varint(piece.time.0);
-        }
-        if piece.offset > 0 {
-            self.frame.varint(piece.offset);
-        }
-        self.frame.sized(piece.bytes);
-    }
-
-    /// Emits what it has, even if that is nothing.
-    pub fn emit(&mut self, through: Seq) -> Result<()> {
-        let mut next = begin_frame(Shelf::Segments);
-        next.reserve(self.frame.len() + 4096);
-        let mut frame = std::mem::replace(&mut self.frame, next);
-        let pieces_len = (frame.len() - self.room.start) as u32;
-        let id_leases = self.engine.manifest().id_leases.clone();
-        self.engine.health().check_open()?;
-        Header { origin: self.origin, after: self.after, last: self.last, through, id_leases }
-            .encode(&mut frame);
-        frame.extend_from_slice(&pieces_len.to_le_bytes());
-        self.after = self.last.position;
-        self.previous = Default::default();
-        (self.emit)(Packed { frame, last: self.last })
     }
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::Repository;
+use super::packer::{Packed, Packer};
 use super::point::Point;
-use super::segment::{Header, Landmark, Origin, Packed, Packer, Series};
+use super::segment::{Header, Landmark, Origin, Series};
 use super::storage::{Shelf, Storage, numbered};
 use super::take_point::{self, Head, Sequel, diverged, unless_damaged};
 use crate::commit::Durability;
@@ -36,9 +37,6 @@ pub(crate) struct Shipment {
     link: Option<Link>,
     /// What it last knew to be the next segment's number.
     next_segment: Option<u64>,
-    has_written: bool,
-    /// Another writer has been seen, so only proof will do to go on.
-    has_rival: bool,
     /// The log has failed it, so the series cannot go on.
     is_series_over: bool,
     /// Keeps the last commit that was shipped, which is the proof.
@@ -58,6 +56,7 @@ struct Link {
 
 #[derive(Clone, Copy)]
 struct Base {
+    number: u64,
     next_segment: u64,
     time: Timestamp,
 }
@@ -71,8 +70,10 @@ pub(crate) struct PointJob {
 }
 
 impl PointJob {
-    pub fn run(&self) -> Result<()> {
-        take_point::take(&self.engine, self.repository.storage(), Some(self.sequel)).map(drop)
+    /// Returns the point's number.
+    pub fn run(&self) -> Result<u64> {
+        take_point::take(&self.engine, self.repository.storage(), Some(self.sequel))
+            .map(|point| point.number)
     }
 }
 
@@ -84,8 +85,6 @@ impl Shipment {
             writer: Identity::random(),
             link: None,
             next_segment: None,
-            has_written: false,
-            has_rival: false,
             is_series_over: false,
             anchor: None,
             bytes_since_point: 0,
@@ -139,8 +138,8 @@ impl Shipment {
         let mut link = self.link.take().expect("it is connected");
         link.tail.extend(&self.engine, Reach::Durable);
         let engine = self.engine.clone();
-        let Link { series, tail, last, .. } = &mut link;
-        let origin = self.origin(*series);
+        let origin = self.origin(&link);
+        let Link { tail, last, .. } = &mut link;
         let start = *last;
         let emit = |packed: Packed| {
             *last = packed.last;
@@ -191,16 +190,22 @@ impl Shipment {
         })
     }
 
-    pub fn note_taken(&mut self, job: &PointJob) {
+    pub fn note_taken(&mut self, job: &PointJob, number: u64) {
         if let Some(link) = self.link.as_mut().filter(|link| link.series == job.sequel.series) {
             let time = self.engine.clock().now();
             self.bytes_since_point = 0;
-            link.base = Some(Base { next_segment: job.sequel.next_segment, time });
+            link.base = Some(Base { number, next_segment: job.sequel.next_segment, time });
         }
     }
 
-    fn origin(&self, series: Series) -> Origin {
-        Origin { owner: self.engine.identity(), series: Some(series), writer: Some(self.writer) }
+    fn origin(&self, link: &Link) -> Origin {
+        let base = link.base.map(|base| base.number);
+        Origin {
+            owner: self.engine.identity(),
+            series: Some(link.series),
+            writer: Some(self.writer),
+            base,
+        }
     }
 
     fn put(&mut self, packed: Packed) -> Result<()> {
@@ -217,7 +222,6 @@ impl Shipment {
             return Err(rival(storage));
         }
         self.next_segment = Some(number + 1);
-        self.has_written = true;
         self.anchor = Some(anchor);
         self.bytes_since_point += bytes.len() as u64;
         Ok(())
@@ -236,19 +240,13 @@ impl Shipment {
         let is_foreign =
             head.segment.as_ref().is_some_and(|it| it.origin.writer != Some(self.writer));
         if has_grown && is_foreign {
-            // Before its own first segment, this may be the last of the writer that it follows.
-            self.has_rival = self.has_written;
             return Err(rival(storage));
         }
         let resumed = match head.segment.as_ref().filter(|_| !self.is_series_over) {
             Some(last) => self.resume(last)?,
             None => None,
         };
-        match resumed {
-            Some(link) => Ok(link),
-            None if self.has_rival && is_foreign => Err(rival(storage)),
-            None => self.begin_series(),
-        }
+        resumed.map_or_else(|| self.begin_series(), Ok)
     }
 
     /// `None` if the database no longer has the commit that the series has ended with.
@@ -272,7 +270,13 @@ impl Shipment {
             return Ok(None);
         }
         let base = latest_base(storage)?.filter(|point| point.series == Some(series));
-        let base = base.map(|it| Base { next_segment: it.next_segment, time: it.time });
+        let next_segment = self.next_segment.expect("it has looked at the repository");
+        let whole = base.map(|point| {
+            is_whole(storage, &point, next_segment).map(|is_whole| is_whole.then_some(point))
+        });
+        let base = whole.transpose()?.flatten();
+        let base =
+            base.map(|it| Base { number: it.number, next_segment: it.next_segment, time: it.time });
         self.anchor = Some(anchor);
         Ok(Some(Link { series, tail, last, base }))
     }
@@ -294,11 +298,29 @@ impl Shipment {
             last: Landmark::start(start),
             base: None,
         };
-        let origin = self.origin(link.series);
+        let origin = self.origin(&link);
         Packer::new(&engine, origin, link.last, |packed| self.put(packed)).emit(start)?;
         self.is_series_over = false;
         Ok(link)
     }
+}
+
+/// Whether the listings have all chunks of a point, and the segments from there up to `next_segment`.
+fn is_whole(storage: &dyn Storage, base: &Point, next_segment: u64) -> Result<bool> {
+    let chunks = storage.list(Shelf::Chunks, 0)?;
+    let segments = storage.numbers(Shelf::Segments, base.next_segment)?;
+    let is_whole = base.chunks().all(|id| chunks.binary_search(&id).is_ok())
+        && segments
+            .into_iter()
+            .take_while(|&number| number < next_segment)
+            .eq(base.next_segment..next_segment);
+    if !is_whole {
+        log::error!(
+            "{} has lost pieces, so the backup goes on from a new point",
+            storage.address().display()
+        );
+    }
+    Ok(is_whole)
 }
 
 fn latest_base(storage: &dyn Storage) -> Result<Option<Point>> {

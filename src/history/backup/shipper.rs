@@ -38,7 +38,7 @@ const LONGEST_LETTING_GO: Duration = Duration::from_secs(10);
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct BackupStats {
-    /// The repository can restore the database up to here. `None` until that is first known.
+    /// The repository can restore the database up to here. `None` while its first point is being taken.
     pub position: Option<Position>,
     /// For how long the oldest commit that it lacks may have waited. It is zero if it lacks none.
     pub lag: Duration,
@@ -79,7 +79,7 @@ enum Phase {
 struct Worker {
     shipper: Arc<Shipper>,
     shipment: Shipment,
-    point: Option<(PointJob, JoinHandle<Result<()>>)>,
+    point: Option<(PointJob, JoinHandle<Result<u64>>)>,
     no_point_before: Instant,
     connected_at: Instant,
     _watch: Option<Watch>,
@@ -266,7 +266,8 @@ impl Worker {
         state.note(error.as_ref());
         state.round_error = error;
         state.done_with = self.shipment.done_with().or(state.done_with);
-        state.shipped = shipped.or(state.shipped);
+        // Once it is connected, that is what the repository says.
+        state.shipped = if is_well { shipped } else { shipped.or(state.shipped) };
         if is_well && shipped.is_some() {
             state.complete_at = began;
         }
@@ -289,11 +290,12 @@ impl Worker {
         let Some((job, thread)) = self.point.take_if(|(_, it)| may_wait || it.is_finished()) else {
             return;
         };
-        let error = thread.join().expect("its work is guarded").err();
-        match error {
-            Some(_) => self.no_point_before = Instant::now() + RETRY_POINT_AFTER,
-            None => self.shipment.note_taken(&job),
+        let taken = thread.join().expect("its work is guarded");
+        match taken {
+            Ok(number) => self.shipment.note_taken(&job, number),
+            Err(_) => self.no_point_before = Instant::now() + RETRY_POINT_AFTER,
         }
+        let error = taken.err();
         let mut state = self.shipper.state.lock();
         state.note(error.as_ref());
         state.point_error = error;

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 
+use super::packer::{Packed, Packer};
 use super::point::{CopiedFile, Point};
-use super::segment::{Header, Landmark, Origin, Packed, Packer, Segment, Series};
+use super::segment::{Header, Landmark, Origin, Segment, Series};
 use super::storage::{Shelf, Storage, digest, numbered};
 use super::{PARALLEL_TRANSFERS, Repository, RestorePoint};
 use crate::engine::{Engine, Reach};
@@ -66,18 +67,20 @@ impl Head {
     }
 
     fn check_owner(&self, storage: &dyn Storage, engine: &Engine) -> Result<()> {
-        let of_point = self.point.as_ref().map(|point| (point.owner, point.durable));
-        let of_segment = self.segment.as_ref().map(|it| (it.origin.owner, it.last.position));
-        let identity = engine.identity();
+        let of_point =
+            self.point.as_ref().map(|point| (point.owner, point.durable, point.milestone));
+        let of_segment =
+            self.segment.as_ref().map(|it| (it.origin.owner, it.last.position, it.milestone));
+        let manifest = engine.manifest();
         let last = engine.commits().status().last;
         engine.health().check_open()?;
-        for (owner, position) in of_point.into_iter().chain(of_segment) {
-            if owner.is_some() && owner != identity {
+        for (owner, position, milestone) in of_point.into_iter().chain(of_segment) {
+            if owner.is_some() && owner != manifest.identity {
                 let why =
                     "holds the backups of another database, and a restored one counts as another";
                 return Err(refusal(storage, why));
             }
-            if position > last {
+            if position > last || !manifest.may_have_passed(position, milestone) {
                 return Err(diverged(storage));
             }
         }
@@ -140,17 +143,19 @@ fn attempt(engine: &Engine, storage: &dyn Storage, sequel: Option<Sequel>) -> Re
 
     let mut unflushed = Vec::new();
     let emit = |packed: Packed| upload.store(packed.sealed(0)).map(|id| unflushed.push(id));
-    let origin = Origin { owner: manifest.identity, series: None, writer: None };
+    let origin = Origin { owner: manifest.identity, series: None, writer: None, base: None };
     Packer::new(engine, origin, Landmark::start(tail.position()), emit).pack(&mut tail)?;
     let position = tail.position();
     drop(tail);
+    let durable = position.min(engine.commits().durable());
 
     let point = Point {
         number: head.next_point,
         owner: manifest.identity,
         position,
         time,
-        durable: position.min(engine.commits().durable()),
+        durable,
+        milestone: engine.manifest().milestone(durable),
         series: sequel.map(|sequel| sequel.series),
         next_segment: sequel.map_or(head.next_segment, |sequel| sequel.next_segment),
         manifest: manifest.to_standalone(engine.store().folder.new_number()),

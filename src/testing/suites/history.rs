@@ -134,8 +134,7 @@ impl Scene {
             shipped => shipped?,
         }
         if let Some(job) = shipment.due_point() {
-            job.run()?;
-            shipment.note_taken(&job);
+            shipment.note_taken(&job, job.run()?);
         }
         let shipped = Position::of(shipment.shipped().expect("it has a point"));
         assert!(shipped >= position);

@@ -16,7 +16,7 @@ use journal::Journal;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::Catalog;
-use super::{Gaps, IdLease, Identity, Kept, TreeChange, Version};
+use super::{Gaps, IdLease, Identity, Kept, Lineage, Milestone, TreeChange, Version};
 use crate::env::fs::{Folder, Name, StoredFile};
 use crate::env::timekeeper::Timeline;
 use crate::error::{Error, ErrorKind, Result};
@@ -35,6 +35,7 @@ pub(crate) struct Manifest {
     pub format: Format,
     /// `None` until it has been written in format 2.
     pub identity: Option<Identity>,
+    pub(super) lineage: Lineage,
     pub version: Arc<Version>,
     /// The keyspaces as of `version.flushed`. Later changes are in the logs.
     pub catalog: Arc<Catalog>,
@@ -82,6 +83,19 @@ impl Manifest {
     pub fn names(&self) -> HashSet<Name> {
         let logs = self.logs.iter().map(|&number| Name::Log(number));
         self.files().map(|file| file.name).chain(logs).collect()
+    }
+
+    /// For a position that was durable before this manifest was read.
+    pub fn milestone(&self, position: Seq) -> Option<Milestone> {
+        // A session that goes on in the log of a clean close commits before its first edit.
+        let recorded = self.sealed.map_or(position, |sealed| sealed.max(self.version.flushed));
+        self.lineage.milestone(position.min(recorded))
+    }
+
+    /// False if it is certain that the database has never been durably at `position`, by way of `milestone`.
+    pub fn may_have_passed(&self, position: Seq, milestone: Option<Milestone>) -> bool {
+        self.version.gaps.skip(position).is_some()
+            && milestone.is_none_or(|it| self.lineage.may_have_passed(it))
     }
 
     /// Whether both list the same logs and kept files.
@@ -155,6 +169,7 @@ impl Manifest {
         self.catalog.policy.encode(&mut out);
         out.list(self.kept.iter(), Kept::encode);
         self.version.gaps.encode(&mut out);
+        self.lineage.encode(&mut out);
         self.journal.encode(&mut out);
         PLACE.seal(&mut out, 0);
         out
@@ -175,6 +190,7 @@ impl Manifest {
         Arc::make_mut(&mut manifest.catalog).policy = HistoryPolicy::decode(&mut input)?;
         manifest.kept = input.list(|input| Kept::decode(input, &store.folder))?.into();
         Arc::make_mut(&mut manifest.version).gaps = Gaps::decode(&mut input)?.into();
+        manifest.lineage = Lineage::decode(&mut input)?;
         manifest.journal = Journal::decode(input, &store.folder)?;
         Some(manifest)
     }
@@ -214,6 +230,7 @@ impl Manifest {
             version: version.into(),
             logs: Vec::new(),
             kept: Arc::default(),
+            lineage: Lineage::default(),
             sealed: None,
             ..self.clone()
         };

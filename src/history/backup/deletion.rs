@@ -1,0 +1,76 @@
+//! The commits that somebody is likeliest to want undone. Each segment lists its own.
+
+use std::time::SystemTime;
+
+use super::segment::Segment;
+use super::storage::{Shelf, Storage, numbered};
+use crate::engine::Keyspaces;
+use crate::env::clock::Timestamp;
+use crate::error::Result;
+use crate::format::encoding::{Decoder, Encode};
+use crate::format::number::Position;
+use crate::format::ops::{self, Code};
+use crate::wal::Record;
+
+const LISTED_KEY_LEN: usize = 64;
+
+/// A range delete, a `clear` or the drop of a keyspace, in a repository's log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Deletion {
+    /// The position just before its commit: the one to restore to.
+    pub before: Position,
+    /// When it was committed.
+    pub time: SystemTime,
+    /// The keyspace's name.
+    pub keyspace: String,
+    /// Up to 64 bytes of the key that its range starts at. `None` if the keyspace was dropped.
+    pub start: Option<Vec<u8>>,
+}
+
+impl Deletion {
+    pub(super) fn all_in(record: &Record<'_>, keyspaces: &Keyspaces) -> impl Iterator<Item = Self> {
+        let deletes =
+            ops::decode(record.ops).filter(|op| matches!(op.code, Code::DeleteRange | Code::Drop));
+        deletes.map(|op| Self {
+            before: Position::of(record.first.previous()),
+            time: record.time.unwrap_or_default().into(),
+            keyspace: keyspaces.get(&op.space).map(|info| info.name.clone()).unwrap_or_default(),
+            start: (op.code == Code::DeleteRange)
+                .then(|| op.key[..op.key.len().min(LISTED_KEY_LEN)].to_vec()),
+        })
+    }
+
+    /// Oldest first. It reads the log from its end, as far back as `since`.
+    pub(super) fn since(storage: &dyn Storage, since: SystemTime) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
+        for number in storage.numbers(Shelf::Segments, 0)?.into_iter().rev() {
+            let header = Segment::read(storage, Shelf::Segments, numbered(number))?.header;
+            let has_commit = header.last.before < header.last.position;
+            if has_commit && header.last.time < since.into() {
+                break;
+            }
+            found.extend(
+                header.deletions.into_iter().rev().filter(|deletion| deletion.time >= since),
+            );
+        }
+        found.reverse();
+        Ok(found)
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.varint(self.before.into());
+        out.varint(Timestamp::from(self.time).0);
+        out.sized(self.keyspace.as_bytes());
+        out.list(self.start.iter(), |start, out| out.sized(start));
+    }
+
+    pub(super) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
+        Some(Self {
+            before: Position::of(input.seq()?),
+            time: Timestamp(input.varint()?).into(),
+            keyspace: input.text()?,
+            start: input.list(|input| input.sized().map(<[u8]>::to_vec))?.pop(),
+        })
+    }
+}
