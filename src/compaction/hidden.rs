@@ -66,7 +66,11 @@ fn measure(table: &Table, older: &Stack<'_>, lookups: u64) -> Result<u64> {
     let mut merger = Merger::new(older);
     for range in &table.meta()?.ranges {
         let Some(lacking @ 1..) = enough.checked_sub(bytes) else { break };
-        bytes += measure_within(&mut merger, range, lacking, |_, _| {})?;
+        // Only a range within one partition is read, so the time does not follow the stored data.
+        bytes += match estimate_within(older.runs, range) {
+            0 => measure_within(&mut merger, range, lacking, |_, _| {})?,
+            estimate => estimate,
+        };
     }
     Ok(bytes)
 }

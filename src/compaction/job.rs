@@ -302,6 +302,7 @@ impl Job {
             filter: site.space.filter.as_ref(),
             // These carry out range deletes, and rely on finding them as they were.
             unrolls_ranges: !matches!(site.policy.effort, Effort::Sweep | Effort::Reclaim)
+                && !site.policy.is_beside_a_sweep
                 && matches!(self.action, Action::Merge(_)),
         };
         rewrite.run(self.output(site, model), carry_on)

@@ -41,7 +41,12 @@ impl<'a> NarrowRanges<'a> {
 
     /// Writes all that comes before `key`, which gets an entry of its own next.
     #[inline]
-    pub fn write_up_to(&mut self, key: &[u8], output: &mut Output) -> Result<()> {
+    pub fn write_up_to(
+        &mut self,
+        key: &[u8],
+        output: &mut Output,
+        carry_on: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         if self.keys.is_empty() && self.ranges.is_empty() {
             return Ok(());
         }
@@ -53,6 +58,7 @@ impl<'a> NarrowRanges<'a> {
             }
             let is_reached = |range: &mut KeyRange| compare(&range.start, key).is_le();
             let Some(range) = self.ranges.pop_front_if(is_reached) else { return Ok(()) };
+            carry_on()?;
             debug_assert!(self.keys.is_empty(), "the ranges are disjoint");
             match self.keys_of_narrow(&range, output.narrow_range_bytes()) {
                 Some(keys) => self.keys = keys,

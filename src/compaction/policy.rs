@@ -37,6 +37,8 @@ pub(crate) struct Policy {
     pub max_moving: u64,
     /// Whether small tables go into packs.
     pub may_pack: bool,
+    /// A sweep relies on keys only moving down, so none may be copied up from beneath.
+    pub is_beside_a_sweep: bool,
     /// Values that expired by this time are deleted.
     pub horizon: Timestamp,
     /// The first key that retention keeps.
@@ -56,6 +58,7 @@ impl Policy {
             step_len: sizes.compaction_step(weight),
             max_moving: (bytes / 6).clamp(4 * sizes.table, 16 * sizes.table),
             may_pack: keyspaces >= sizes.packing_keyspaces,
+            is_beside_a_sweep: false,
             horizon: Timestamp(0),
             floor: None,
         }

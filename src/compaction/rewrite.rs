@@ -127,7 +127,7 @@ impl Rewrite<'_> {
                     }
                 }
             }
-            ranges.write_up_to(key, &mut output)?;
+            ranges.write_up_to(key, &mut output, &carry_on)?;
             match table {
                 _ if entry.is_dead(|| horizon) => output.add_tombstone(key)?,
                 None => output.builder_for(key)?.add(key, entry)?,
@@ -138,7 +138,7 @@ impl Rewrite<'_> {
             }
             merger.advance()?;
         }
-        ranges.write_up_to(&END, &mut output)?;
+        ranges.write_up_to(&END, &mut output, &carry_on)?;
         Ok((output.finish()?, expired))
     }
 }

@@ -141,11 +141,6 @@ impl Memtable {
         Timestamp(self.first_operand.load(Relaxed))
     }
 
-    /// Counts it towards a memory limit for as long as it lives.
-    pub fn charge_to(&self, account: &Arc<Account>) {
-        self.charge.get_or_init(|| account.charge(Item::Memtables, self.heap_bytes() as u64));
-    }
-
     pub fn heap_bytes(&self) -> usize {
         self.skiplist.heap_bytes() + 8 * self.filter.len() + self.range_bytes.load(Relaxed) as usize
     }
@@ -156,6 +151,7 @@ pub(crate) struct MemtableWriter {
     pub memtable: Arc<Memtable>,
     inserter: Inserter,
     applied: usize,
+    planned_range_bytes: u64,
     max_range_bytes: u64,
 }
 
@@ -177,7 +173,8 @@ impl MemtableWriter {
         let node_bytes = (array_bytes as f64 * node_share.clamp(0.02, 0.9)) as usize;
         let words = (node_bytes / 4).max(Skiplist::words_for(needed.count, needed.spaces));
         let arrays = Self::with_capacity((array_bytes - node_bytes).max(needed.bytes), words, last);
-        Self { max_range_bytes: (bytes - node_bytes) as u64, ..arrays }
+        let planned_range_bytes = (bytes - array_bytes) as u64;
+        Self { planned_range_bytes, max_range_bytes: (bytes - node_bytes) as u64, ..arrays }
     }
 
     fn with_capacity(kv_bytes: usize, node_words: usize, base: Seq) -> Self {
@@ -191,7 +188,14 @@ impl MemtableWriter {
             first_operand: AtomicU64::new(u64::MAX),
             charge: OnceLock::new(),
         });
-        Self { memtable, inserter, applied: 0, max_range_bytes: 0 }
+        Self { memtable, inserter, applied: 0, planned_range_bytes: 0, max_range_bytes: 0 }
+    }
+
+    /// Counts its memtable towards a memory limit for as long as that lives, with the range tombstones
+    /// that are to come.
+    pub fn charge_to(&self, account: &Arc<Account>) {
+        let bytes = self.memtable.heap_bytes() as u64 + self.planned_range_bytes;
+        self.memtable.charge.get_or_init(|| account.charge(Item::Memtables, bytes));
     }
 
     /// Whether no operation has been applied.

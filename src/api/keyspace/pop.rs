@@ -15,6 +15,7 @@ use crate::key::KeyType;
 use crate::key::order::{Direction, KeyRange};
 use crate::read::{Scan, Stack};
 use crate::value::ValueType;
+use crate::version::dead_ranges;
 
 impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     /// Removes and returns the entry with the smallest key. Any number of threads may call this at
@@ -82,6 +83,7 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
             let mut scan = Scan::new(stack, &bounds, now);
             scan.step(Direction::Forward)?;
             if let Some(skipped) = scan.skipped.take() {
+                dead_ranges::forget_if_crowded(&engine.published().view().catalog, engine.store());
                 skipped.record(stack, now, &engine.store().memory)?;
             }
             let Some((key, value)) = scan.entry() else { return Ok(None) };

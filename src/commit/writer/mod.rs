@@ -431,7 +431,7 @@ impl Writer {
     fn grow(&mut self, context: &Context, needed: &Footprint) {
         let len = self.next_memtable_len(context);
         let next = MemtableWriter::new(len, Some(&self.memtable), needed, self.last);
-        next.memtable.charge_to(&context.store.memory);
+        next.charge_to(&context.store.memory);
         self.replace_memtable(context, next);
     }
 

@@ -5,6 +5,8 @@ mod plan;
 mod schedule;
 mod tour;
 
+use std::sync::Arc;
+
 use plan::Plan;
 use schedule::Schedule;
 pub use tour::CompactionProgress;
@@ -19,6 +21,8 @@ use crate::error::Result;
 pub(super) struct Compactor {
     /// Held for the whole of a step.
     schedule: FairMutex<Schedule>,
+    /// Each tour holds a clone while it lasts.
+    tours: Arc<()>,
 }
 
 impl Compactor {
@@ -44,7 +48,8 @@ impl Compactor {
             (None, _) => self.schedule.lock(),
         };
         Plan::new(parts, effort)?.thin_indexes()?;
-        let plan = Plan::new(parts, effort)?;
+        let mut plan = Plan::new(parts, effort)?;
+        plan.is_beside_a_tour = Arc::strong_count(&self.tours) > 1;
         let jobs = schedule.choose(&plan);
         let sizes = &parts.store.sizes;
         let is_overdue = || effort != Effort::Urgent && repack::is_overdue(plan.version(), sizes);

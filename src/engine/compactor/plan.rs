@@ -20,6 +20,8 @@ use crate::version::{Edit, Tree, TreeEdit, Version, tables};
 pub(super) struct Plan<'a> {
     parts: &'a Parts,
     pub effort: Effort,
+    /// A call of `compact` is under way.
+    pub is_beside_a_tour: bool,
     manifest: Arc<Manifest>,
     /// The keyspaces as they are now, which may be ahead of the manifest.
     catalog: Arc<Catalog>,
@@ -41,7 +43,14 @@ impl<'a> Plan<'a> {
         // In this order, every operand that the tables lack is in the memtables of the horizon.
         let cut = parts.commits.cut();
         let manifest = parts.versions.manifest();
-        Ok(Self { parts, effort, manifest, catalog: cut.view.catalog, horizon: cut.horizon })
+        Ok(Self {
+            parts,
+            effort,
+            is_beside_a_tour: false,
+            manifest,
+            catalog: cut.view.catalog,
+            horizon: cut.horizon,
+        })
     }
 
     pub fn version(&self) -> &Version {
@@ -74,6 +83,7 @@ impl<'a> Plan<'a> {
         let policy = Policy {
             horizon: self.horizon.for_keyspace(space),
             floor: floor(space).and_then(|floor| Some(floor.min(durable_floor()?))),
+            is_beside_a_sweep: self.is_beside_a_tour,
             ..Policy::new(self.effort, self.sizes(), self.catalog.len(), &tree.runs)
         };
         Site {

@@ -56,6 +56,7 @@ impl Compactor {
         scope: &Scope,
         observer: &mut Observer<'_>,
     ) -> Result<(ControlFlow<()>, Option<Error>)> {
+        let _touring = self.tours.clone();
         let mut schedule = self.schedule.lock();
         let mut tour = Tour::new(parts, scope, &mut schedule)?;
         loop {

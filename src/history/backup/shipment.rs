@@ -6,12 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use super::Repository;
 use super::packer::{Packed, Packer};
 use super::point::Point;
 use super::segment::{Header, Landmark, Origin, Series};
 use super::storage::{Shelf, Storage, numbered};
 use super::take_point::{self, Head, Sequel, diverged, unless_damaged};
+use super::{Repository, RestorePoint};
 use crate::commit::Durability;
 use crate::engine::{Engine, Reach, Tail};
 use crate::env::clock::Timestamp;
@@ -70,10 +70,8 @@ pub(crate) struct PointJob {
 }
 
 impl PointJob {
-    /// Returns the point's number.
-    pub fn run(&self) -> Result<u64> {
+    pub fn run(&self) -> Result<RestorePoint> {
         take_point::take(&self.engine, self.repository.storage(), Some(self.sequel))
-            .map(|point| point.number)
     }
 }
 
@@ -190,11 +188,12 @@ impl Shipment {
         })
     }
 
-    pub fn note_taken(&mut self, job: &PointJob, number: u64) {
+    pub fn note_taken(&mut self, job: &PointJob, point: &RestorePoint) {
         if let Some(link) = self.link.as_mut().filter(|link| link.series == job.sequel.series) {
-            let time = self.engine.clock().now();
+            let time = point.moment.time.into();
             self.bytes_since_point = 0;
-            link.base = Some(Base { number, next_segment: job.sequel.next_segment, time });
+            link.base =
+                Some(Base { number: point.number, next_segment: job.sequel.next_segment, time });
         }
     }
 

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::Repository;
 use super::shipment::{CONSUMER, PointJob, Shipment};
+use super::{Repository, RestorePoint};
 use crate::commit::Durability;
 use crate::engine::Engine;
 use crate::engine::background::{Companion, Watch};
@@ -79,7 +79,7 @@ enum Phase {
 struct Worker {
     shipper: Arc<Shipper>,
     shipment: Shipment,
-    point: Option<(PointJob, JoinHandle<Result<u64>>)>,
+    point: Option<(PointJob, JoinHandle<Result<RestorePoint>>)>,
     no_point_before: Instant,
     connected_at: Instant,
     _watch: Option<Watch>,
@@ -291,8 +291,8 @@ impl Worker {
             return;
         };
         let taken = thread.join().expect("its work is guarded");
-        match taken {
-            Ok(number) => self.shipment.note_taken(&job, number),
+        match &taken {
+            Ok(point) => self.shipment.note_taken(&job, point),
             Err(_) => self.no_point_before = Instant::now() + RETRY_POINT_AFTER,
         }
         let error = taken.err();

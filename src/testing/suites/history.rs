@@ -134,7 +134,7 @@ impl Scene {
             shipped => shipped?,
         }
         if let Some(job) = shipment.due_point() {
-            shipment.note_taken(&job, job.run()?);
+            shipment.note_taken(&job, &job.run()?);
         }
         let shipped = Position::of(shipment.shipped().expect("it has a point"));
         assert!(shipped >= position);
