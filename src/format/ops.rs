@@ -80,6 +80,7 @@ impl<'a> Op<'a> {
         self.code == Code::Write && Entry::decode(self.body).kind == Kind::Operand
     }
 
+    #[inline]
     fn is_valid(&self) -> bool {
         match self.code {
             Code::Write => {
@@ -151,6 +152,7 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     /// Takes operations off `input`, up to its end or a [`Trailer`]. `None` if any is malformed.
+    #[inline]
     pub fn of(input: &mut Decoder<'_>) -> Option<Self> {
         let mut footprint = Self::default();
         while input.0.first().is_some_and(|&code| code < INTERNAL_CODE) {

@@ -90,7 +90,7 @@ impl Operation<'_> {
 
 impl Commit {
     /// Takes the commit that `tail` has found. `None` if it has nothing to show.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_of(
         tail: &mut Tail,
         only: Option<&Arc<BTreeSet<String>>>,
@@ -166,7 +166,7 @@ impl Scope {
     }
 
     /// `op` is shown. `bytes` lends or copies a part of it.
-    #[inline]
+    #[inline(always)]
     fn change<'a, 'o>(
         &'a self,
         op: Op<'o>,

@@ -160,7 +160,7 @@ impl LogReader {
     }
 
     /// At least `len` bytes from `offset`, cut to `len`, or `None` if the file ends before.
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, offset: u64, len: usize) -> Result<Option<&[u8]>> {
         let end = offset + len as u64;
         if end > self.len {
@@ -195,7 +195,7 @@ impl LogReader {
         Ok(self.read(offset, HEADER_LEN)?.is_some_and(|bytes| bytes != [0; HEADER_LEN]))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn intact_at(&mut self, offset: u64) -> Result<Option<RecordHeader>> {
         let place = self.place(offset);
         let bytes = self.read(offset, HEADER_LEN)?.unwrap_or_default();
@@ -205,7 +205,7 @@ impl LogReader {
     }
 
     /// Parses an intact record. `time` is that of the one before.
-    #[inline]
+    #[inline(always)]
     fn parse(
         &mut self,
         offset: u64,
@@ -279,7 +279,7 @@ impl LogReader {
 
     /// The first and last operation of the commit that directly follows the last one taken, if that
     /// has been written by now.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<(Seq, Seq)>> {
         if self.peeked.is_none() {
             let had_window = !self.window.is_empty();
@@ -293,7 +293,7 @@ impl LogReader {
     }
 
     /// Marks are read again each time, since a commit takes the place of one whose write has failed.
-    #[inline]
+    #[inline(always)]
     fn find_commit(&mut self) -> Result<Option<Found>> {
         let (mut offset, time) = self.taken;
         while let Some(header) = self.intact_at(offset)? {
@@ -313,7 +313,7 @@ impl LogReader {
     }
 
     /// Moves past the commit that [`Self::peek`] has found.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Record<'_> {
         let found = self.peeked.take().expect("a commit has been found");
         self.taken = (found.record.end, found.record.time);

@@ -44,6 +44,8 @@ pub(crate) struct Tail {
     limit: Seq,
     /// Those up to `limit`.
     gaps: Arc<Gaps>,
+    /// No gap starts between its position and this.
+    unbroken_until: Seq,
     /// The file that the last commit came from.
     log: Option<LogReader>,
     /// The next commit, if that has been found to be a bulk load.
@@ -90,7 +92,16 @@ impl Tail {
         let (position, bookmark) = parts.bookmarks.add(position);
         let gaps = Arc::default();
         let keyspaces = Arc::default();
-        Self { position, limit: position, gaps, log: None, load: None, keyspaces, bookmark }
+        Self {
+            position,
+            limit: position,
+            gaps,
+            unbroken_until: position,
+            log: None,
+            load: None,
+            keyspaces,
+            bookmark,
+        }
     }
 
     pub fn position(&self) -> Seq {
@@ -113,20 +124,28 @@ impl Tail {
     pub(super) fn extend_to(&mut self, limit: Seq, gaps: &Arc<Gaps>) {
         self.limit = limit;
         self.gaps = gaps.clone();
+        self.unbroken_until = self.position;
     }
 
     /// Whether there is a commit for [`Self::take`].
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self, engine: &Engine) -> Result<bool> {
         engine.health().check_open()?;
         self.peek_in(&engine.parts)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn peek_in(&mut self, parts: &Parts) -> Result<bool> {
         if self.position >= self.limit {
             return Ok(false);
         }
+        let is_on_its_way = self.position < self.unbroken_until && self.seek()?;
+        if is_on_its_way { Ok(true) } else { self.find_next(parts) }
+    }
+
+    /// At the start, at a gap, and at the end of a file.
+    #[cold]
+    fn find_next(&mut self, parts: &Parts) -> Result<bool> {
         if self.gaps.ahead_of(self.position).is_some_and(|gap| gap.after <= self.position) {
             self.position =
                 self.gaps.skip(self.position).ok_or_else(|| taken_back(self.position))?;
@@ -139,6 +158,7 @@ impl Tail {
         if self.load.is_none() && !self.seek()? {
             self.locate(parts)?;
         }
+        self.unbroken_until = self.gaps.ahead_of(self.position).map_or(Seq::MAX, |gap| gap.after);
         Ok(true)
     }
 
@@ -150,7 +170,7 @@ impl Tail {
     }
 
     /// The commit that [`Self::peek`] has found, and the keyspaces after it.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> (Step<'_>, &Arc<Keyspaces>) {
         if let Some(load) = self.load.take() {
             self.position = load.position;
@@ -165,7 +185,7 @@ impl Tail {
     }
 
     /// Moves through the open file to the next commit. False if that is not there.
-    #[inline]
+    #[inline(always)]
     fn seek(&mut self) -> Result<bool> {
         let Some(log) = &mut self.log else { return Ok(false) };
         while let Some((first, last)) = log.peek()? {

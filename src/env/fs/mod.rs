@@ -102,6 +102,8 @@ pub(crate) trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Starts writing a part to the disk, so that a later sync has less to wait for.
     fn start_writeback(&self, _part: Range<u64>) {}
+    /// Says that a synced file will not be read soon, so that it takes no other file's place in the cache.
+    fn leave_cache(&self) {}
     /// Maps a file that will never change again, if the process can spare a map.
     fn map(&self) -> io::Result<Map>;
     /// Maps an allocated file for writing, where such writes are known to be safe.

@@ -105,7 +105,7 @@ impl Storage for InFolder {
         let name = Name::Object(id);
         let temporary = Name::Temp(FileNumber(Identity::random().0 as u64 >> 16));
         let put = || {
-            folder.write_whole(temporary, bytes.chunks(WRITE_STEP).map(Ok))?;
+            folder.write_whole(temporary, bytes.chunks(WRITE_STEP).map(Ok))?.leave_cache();
             // Not every file system has links, which would do without the lock.
             let _lock = (shelf != Shelf::Chunks).then(|| lock(&folder)).transpose()?;
             let is_free = shelf == Shelf::Chunks || folder.open_if_present(name)?.is_none();

@@ -241,7 +241,7 @@ impl Restore<'_, '_> {
 
     fn fetch(&self, file: &CopiedFile) -> Result<()> {
         let fetch = |&id| self.storage.read_chunk(id).inspect(|_| self.count_piece());
-        self.store.folder.write_whole(file.name, file.chunks.iter().map(fetch))
+        self.store.folder.write_whole(file.name, file.chunks.iter().map(fetch)).map(drop)
     }
 
     fn replay(

@@ -146,7 +146,7 @@ impl Manifest {
         let bytes = self.encode(identity, number);
         self.own_len = bytes.len() as u64;
         let written = folder.write_whole(name, [Ok(bytes)]);
-        written.map(|()| name).inspect_err(|_| folder.remove(name))
+        written.map(|_| name).inspect_err(|_| folder.remove(name))
     }
 
     /// The second half of [`Self::write`]. After a failure here, either manifest may be in force.

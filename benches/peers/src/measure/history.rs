@@ -116,7 +116,7 @@ pub fn write_if_asked() -> Result<()> {
     std::process::exit(0);
 }
 
-/// The database is at rest, and it and the repository are in the page cache.
+/// The database is at rest and in the page cache. A restore finds the repository evicted from that.
 fn backups<E: Engine>(engine: &E, bench: Bench, repository: &Path, row: History) -> Result<f64> {
     // An engine without the feature says so before the load.
     engine.back_up(&repository.with_extension("trial"))?;
@@ -142,7 +142,9 @@ fn backups<E: Engine>(engine: &E, bench: Bench, repository: &Path, row: History)
             changed.try_for_each(|(key, value)| engine.put(key, value))?;
             return back_up();
         }
-        History::Restore => back_up().and_then(|_| restore())?,
+        History::Restore => {
+            back_up().and_then(|_| system::evict(repository)).and_then(|()| restore())?
+        }
         _ => peak_heap_growth(|| back_up().and_then(|_| restore()))?,
     };
     let copy = E::open(&restored, Mode::Deferred)?;

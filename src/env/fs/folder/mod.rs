@@ -244,7 +244,7 @@ impl Folder {
         &self,
         name: Name,
         parts: impl IntoIterator<Item = Result<impl AsRef<[u8]>>>,
-    ) -> Result<()> {
+    ) -> Result<Arc<dyn File>> {
         let file = self.create(name)?;
         let mut len = 0;
         let mut last_part = 0..0;
@@ -257,7 +257,7 @@ impl Folder {
             last_part = len..len + part.as_ref().len() as u64;
             len = last_part.end;
         }
-        self.sync_file(name, &*file)
+        self.sync_file(name, &*file).map(|()| file)
     }
 
     pub fn rename(&self, from: Name, to: Name) -> Result<()> {

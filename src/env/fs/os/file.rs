@@ -72,6 +72,11 @@ impl File for fs::File {
         linux::start_writeback(self, part);
     }
 
+    #[cfg(target_os = "linux")]
+    fn leave_cache(&self) {
+        let _only_advice = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
     fn map(&self) -> io::Result<Map> {
         super::map::for_reading(self)
     }
