@@ -2,6 +2,7 @@
 //!
 //! The view's first memtable and its catalog are this writer's, and change only under its lock.
 
+mod apply;
 mod room;
 mod stamps;
 
@@ -18,19 +19,15 @@ use crate::env::health::Health;
 use crate::env::pool::Alarms;
 use crate::env::timekeeper::Timekeeper;
 use crate::error::{Error, Result};
-use crate::format::entry::{Entry, Kind};
 use crate::format::number::{FileNumber, KeyspaceId, Seq};
 use crate::format::operator::Operators;
-use crate::format::ops::{self, Code, Footprint, Op, Ops};
+use crate::format::ops::{Footprint, Ops};
 use crate::memtable::MemtableWriter;
 use crate::read::{Horizon, Published, View};
 use crate::table::Store;
-use crate::version::catalog::{Catalog, Space};
-use crate::version::{Gap, Version, dead_ranges};
-use crate::wal::{Log, LogFile, LogState, Logs, Record, RetiredLog, Stamp};
-
-/// A key that ends in this many merge operands gets them folded, so that reading it stays cheap.
-const OPERANDS_PER_FOLD: u32 = 32;
+use crate::version::catalog::Catalog;
+use crate::version::{Gap, Version};
+use crate::wal::{Log, LogFile, LogState, Logs, RetiredLog, Stamp};
 
 /// All that the write path is given.
 #[derive(Clone)]
@@ -210,39 +207,6 @@ impl Writer {
         })
     }
 
-    /// Checks `ops` against the keyspaces as they are now, and gives their operands the time.
-    #[inline]
-    fn admit(&self, context: &Context, ops: &mut Ops) -> Result<()> {
-        for op in ops::decode(ops.encoded()).filter(|op| op.code != Code::Define) {
-            if op.code == Code::Policy {
-                self.admit_amendment(op)?;
-                continue;
-            }
-            let space = self.catalog.require(op.space)?;
-            if ops.has_new_operands && op.is_operand() {
-                space.operator()?;
-            }
-            note_refill(&self.catalog, &context.store, space, op);
-        }
-        if !ops.has_new_operands {
-            return Ok(());
-        }
-        let now = context.clock.now();
-        ops.patch_writes(|_, payload| {
-            if Entry::decode(payload).kind == Kind::Operand {
-                Entry::restamp(payload, now);
-            }
-            Ok(())
-        })
-    }
-
-    #[cold]
-    fn admit_amendment(&self, op: Op<'_>) -> Result<()> {
-        let malformed = || Error::invalid("the position is ahead of any database");
-        let (name, amendment) = op.amendment().ok_or_else(malformed)?;
-        self.catalog.policy.admit(name, amendment, self.last)
-    }
-
     #[inline]
     fn log(
         &mut self,
@@ -267,52 +231,6 @@ impl Writer {
         self.recovering = true;
         self.seal_all(context);
         context.health.fail_unless_full(error)
-    }
-
-    /// Applies a commit that is in the log and has room in the memtable. Keys whose operands are
-    /// due to be folded go to `to_fold`.
-    #[inline]
-    fn apply(
-        &mut self,
-        context: &Context,
-        encoded: &[u8],
-        mut to_fold: impl FnMut(KeyspaceId, &[u8]),
-    ) {
-        let mut catalog_changed = false;
-        for op in ops::decode(encoded) {
-            self.last = self.last.plus(1);
-            let operands = self.memtable.apply(op, self.last);
-            if operands > 0 && operands.is_multiple_of(OPERANDS_PER_FOLD) {
-                to_fold(op.space, op.key);
-            }
-            match op.code {
-                Code::Write | Code::DeleteRange => continue,
-                Code::Define => {
-                    let info = op.info().expect("validated");
-                    Arc::make_mut(&mut self.catalog).define(op.space, info, &context.operators);
-                }
-                Code::Drop => Arc::make_mut(&mut self.catalog).remove(op.space),
-                Code::Policy => {
-                    let (name, amendment) = op.amendment().expect("validated");
-                    Arc::make_mut(&mut self.catalog).policy.amend(name, amendment);
-                }
-            }
-            catalog_changed = true;
-        }
-        if catalog_changed {
-            context.published.change(|view| view.catalog = self.catalog.clone());
-        }
-    }
-
-    /// Applies a commit that was made earlier or elsewhere. Readers may be reading meanwhile.
-    pub fn replay(&mut self, context: &Context, record: &Record<'_>) {
-        for op in ops::decode(record.ops) {
-            self.catalog
-                .get(op.space)
-                .inspect(|it| note_refill(&self.catalog, &context.store, it, op));
-        }
-        debug_assert_eq!(record.first, self.last.plus(1));
-        self.apply(context, record.ops, |_, _| {});
     }
 
     /// The last operation that a sync of the returned files makes durable.
@@ -468,17 +386,5 @@ impl Writer {
 
     fn mark_boundary(&mut self) {
         self.boundary = Some(Boundary { seq: self.last, catalog: self.catalog.clone() });
-    }
-}
-
-/// A key that gets a value is no longer part of a dead range.
-#[inline]
-fn note_refill(catalog: &Catalog, store: &Store, space: &Space, op: Op<'_>) {
-    if op.code == Code::Write
-        && space.dead_ranges.exist()
-        && Entry::decode(op.body).kind != Kind::Delete
-        && space.dead_ranges.fill(op.key, &store.memory)
-    {
-        dead_ranges::forget_if_crowded(catalog, store);
     }
 }

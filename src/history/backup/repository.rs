@@ -144,7 +144,11 @@ impl Repository {
 
 #[cfg(feature = "object-store")]
 fn at_url(url: &str, settings: Vec<(String, String)>) -> Result<Arc<dyn Storage>> {
-    Ok(Arc::new(super::cloud::InCloud::new(url, settings)?))
+    let file_url = url::Url::parse(url).ok().filter(|url| url.scheme() == "file");
+    Ok(match file_url.and_then(|url| url.to_file_path().ok()) {
+        Some(dir) => Arc::new(InFolder::new(Config::default().fs, &dir)?),
+        None => Arc::new(super::cloud::InCloud::new(url, settings)?),
+    })
 }
 
 #[cfg(not(feature = "object-store"))]
