@@ -63,8 +63,8 @@ impl<'a> Tally<'a> {
     #[inline]
     pub fn reach(&mut self, key: &[u8], is_dead: bool) -> bool {
         self.entries += 1;
-        self.to.clear();
-        self.to.extend_from_slice_copy(key);
+        self.to.resize(key.len(), 0);
+        self.to.copy_from_slice(key);
         if is_dead == (self.direction == Forward) {
             self.to.push(0);
         }

@@ -39,7 +39,7 @@ impl Kept {
 
     pub(super) fn decode(input: &mut Decoder<'_>, folder: &Arc<Folder>) -> Option<Self> {
         let after = input.seq()?;
-        let through = input.seq().filter(|&through| through > after)?;
+        let through = input.seq()?;
         let name = Name::Changes(input.file_number()?);
         let file = Arc::new(StoredFile::new(folder.clone(), name, input.amount()?));
         let loaded_at = input.list(|input| input.amount().map(Timestamp))?.pop();

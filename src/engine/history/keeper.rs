@@ -222,6 +222,10 @@ impl<'a> Plan<'a> {
     }
 
     fn add_log(&mut self, log: &LogState) -> Result<()> {
+        // The copy of a log from before the open takes in those after it, up to the open.
+        if self.manifest.version.gaps.skip(self.end) >= Some(log.last) {
+            return Ok(());
+        }
         if log.used < self.small_len().max(log.len / 2) || !self.sync(log.number)? {
             return self.add_copy(log.last);
         }
@@ -297,6 +301,7 @@ impl<'a> Plan<'a> {
 
     /// The newest files that somebody wants, as far as the limit allows.
     fn trimmed(mut self) -> Vec<Kept> {
+        debug_assert!(self.files.iter().all(|kept| kept.after < kept.through));
         let mut len = 0;
         let stays = |kept: &&Kept| {
             len += kept.file.len;

@@ -267,6 +267,8 @@ fn fail_calls(seed: u64, steps: usize, way: Fault, stride: usize) -> usize {
 fn the_feed_readers_and_restores_follow_the_model() {
     let restores: usize = (0..4).map(|seed| super::naming(seed, || run_calmly(seed, 300, 3))).sum();
     assert!(restores > 20, "{restores}");
+    // This one flushes a resumed log that has no new commit, along with an older one.
+    run_calmly(109, 600, 50);
 }
 
 #[test]
