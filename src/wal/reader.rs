@@ -307,6 +307,17 @@ impl LogReader {
         Ok(None)
     }
 
+    /// After a [`Self::peek`] that has found nothing: goes on at the next intact record, if there is one.
+    pub fn skip_hole(&mut self) -> Result<bool> {
+        if self.peeked.is_some() {
+            return Ok(false);
+        }
+        self.offset = self.end + 1;
+        let Some(offset) = self.next()?.map(|record| record.offset) else { return Ok(false) };
+        self.taken.0 = offset;
+        Ok(true)
+    }
+
     #[inline]
     pub fn has_times(&self) -> bool {
         self.peeked.as_ref().is_none_or(|found| found.record.time.is_some())

@@ -218,28 +218,50 @@ impl Tail {
     fn locate_in(&mut self, parts: &Parts, manifest: &Manifest) -> Result<()> {
         let position = self.position;
         let kept = manifest.kept.iter().find(|kept| (kept.after..kept.through).contains(&position));
-        let log = match kept {
-            Some(kept) => open_kept(&parts.store.folder, kept)?,
-            None => {
-                last_to_start_by(logs(parts, manifest)?, position)?.ok_or_else(|| gone(position))?
+        let Some(kept) = kept else { return self.locate_in_logs(parts, manifest) };
+        let file = open_kept(&parts.store.folder, kept)?;
+        if let Some(time) = kept.loaded_at {
+            return self.begin_load(Load { position: kept.through, time, file });
+        }
+        if self.enter(file)? { Ok(()) } else { Err(self.not_intact()) }
+    }
+
+    fn locate_in_logs(&mut self, parts: &Parts, manifest: &Manifest) -> Result<()> {
+        let logs = logs(parts, manifest)?;
+        let mut damage = None;
+        if let Some(log) = last_to_start_by(&logs, self.position)? {
+            if self.enter(log)? {
+                return Ok(());
             }
-        };
+            let log = self.log.as_mut().expect("it has been entered");
+            let must_be_here =
+                self.position >= manifest.version.flushed || log.is_written_at(log.end)?;
+            damage = must_be_here.then(|| self.not_intact());
+        }
+        // A power cut may have torn a mark, or commits that tables have, and spared what follows.
+        for log in logs {
+            let mut is_found = self.enter(log)?;
+            while !is_found && self.log.as_mut().map_or(Ok(false), LogReader::skip_hole)? {
+                is_found = self.seek()?;
+            }
+            if is_found {
+                return Ok(());
+            }
+        }
+        Err(damage.unwrap_or_else(|| gone(self.position)))
+    }
+
+    /// Goes on in a file, from its start. False if the next commit is not there.
+    fn enter(&mut self, log: LogReader) -> Result<bool> {
         // Each file starts by restating them.
         self.keyspaces = Arc::default();
-        if let Some(&Kept { through, loaded_at: Some(time), .. }) = kept {
-            return self.begin_load(Load { position: through, time, file: log });
-        }
         self.log = Some(log);
-        if self.seek()? {
-            return Ok(());
-        }
-        let mut log = self.log.take().expect("it has just been opened");
-        let must_be_here = kept.is_some() || position >= manifest.version.flushed;
-        if must_be_here || log.is_written_at(log.end)? {
-            let what = format!("the commit after position {} is not intact", position.0);
-            return Err(log.corrupt(log.end, what));
-        }
-        Err(gone(position))
+        self.seek()
+    }
+
+    fn not_intact(&self) -> Error {
+        let log = self.log.as_ref().expect("a file has been entered");
+        log.corrupt(log.end, format!("the commit after position {} is not intact", self.position.0))
     }
 
     fn begin_load(&mut self, load: Load) -> Result<()> {
@@ -247,6 +269,7 @@ impl Tail {
         if file.peek()?.is_none() {
             return Err(file.corrupt(file.end, "the start of a bulk load is not intact"));
         }
+        self.keyspaces = Arc::default();
         note_definitions(&file.take(), &mut self.keyspaces);
         self.log = None;
         self.load = Some(Box::new(load));
@@ -273,9 +296,9 @@ pub(super) fn logs(parts: &Parts, manifest: &Manifest) -> Result<Vec<LogReader>>
 }
 
 /// The only one of `logs` that can have the commit after `position`.
-fn last_to_start_by(logs: Vec<LogReader>, position: Seq) -> Result<Option<LogReader>> {
+fn last_to_start_by(logs: &[LogReader], position: Seq) -> Result<Option<LogReader>> {
     let mut unreadable = None;
-    for mut log in logs.into_iter().rev() {
+    for mut log in logs.iter().rev().map(LogReader::rewound) {
         match log.peek()? {
             Some((first, _)) if first <= position.plus(1) => return Ok(Some(log)),
             None if log.is_written_at(log.end)? => unreadable = Some(log),

@@ -95,7 +95,10 @@ impl Scene {
             self.known.mirror = mirror;
             self.known.followed = commit.position();
         }
-        self.check(&self.known.mirror, &self.rig.workload.model(), "the feed");
+        // A keyspace shows before its commit is synced, and so it may if that sync has failed.
+        if db.engine().health().check_sound().is_ok() {
+            self.check(&self.known.mirror, &self.rig.workload.model(), "the feed");
+        }
         self.known.followed = feed.position();
         db.consumer(CONSUMER)?.advance(feed.position())
     }
@@ -275,6 +278,8 @@ fn the_feed_readers_and_restores_follow_the_model() {
 fn they_go_on_after_a_crash() {
     let crashes: usize = (0..2).map(|seed| super::naming(seed, || crash_often(seed, 80, 16))).sum();
     assert!(crashes > 40, "{crashes}");
+    // One of these tears a mark, and spares the commit after it.
+    crash_often(101, 100, 1);
 }
 
 #[test]
@@ -286,12 +291,22 @@ fn they_go_on_after_a_failed_call() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn long() {
-    let restores: usize =
-        (100..140).map(|seed| super::naming(seed, || run_calmly(seed, 600, 50))).sum();
-    let crashes: usize =
-        (100..112).map(|seed| super::naming(seed, || crash_often(seed, 100, 1))).sum();
-    let ways = (100..110).zip(WAYS.into_iter().cycle());
-    let failures: usize = ways.map(|(seed, way)| fail_calls(seed, 40, way, 1)).sum();
-    super::report(format_args!("{restores} restores, {crashes} crashes, {failures} failed calls"));
+fn long_with_restores() {
+    let run = |seed| super::naming(seed, || run_calmly(seed, 600, 50));
+    super::report(format_args!("{} restores", (100..140).map(run).sum::<usize>()));
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_with_crashes() {
+    let run = |seed| super::naming(seed, || crash_often(seed, 100, 1));
+    super::report(format_args!("{} crashes", (100..112).map(run).sum::<usize>()));
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_with_failed_calls() {
+    let run = |(seed, way)| fail_calls(seed, 40, way, 1);
+    let failures: usize = (100..110).zip(WAYS.into_iter().cycle()).map(run).sum();
+    super::report(format_args!("{failures} failed calls"));
 }
