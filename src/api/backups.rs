@@ -31,8 +31,9 @@ impl Db {
     /// let db = Db::temporary()?;
     /// db.back_up_continuously(&Repository::open(&backups)?)?;
     /// db.keyspace("fruit")?.put("pear", "green")?;
+    /// let position = db.position();
     /// db.sync_backup(Duration::from_secs(60))?;
-    /// assert_eq!(db.stats()?.backup.unwrap().lag, Duration::ZERO);
+    /// assert!(db.stats()?.backup.unwrap().position >= Some(position));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn back_up_continuously(&self, repository: &Repository) -> Result<()> {
