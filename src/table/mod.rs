@@ -29,6 +29,7 @@ mod store;
 mod summary;
 mod survey;
 mod symbols;
+mod training;
 mod value;
 
 use std::borrow::Cow;

@@ -1,19 +1,17 @@
 //! FSST symbol tables, which compress each short value by itself.
 //!
-//! The library trains and compresses. It trusts what it is given, so symbols from a file are checked
+//! The library compresses. It trusts what it is given, so symbols from a file are checked
 //! before it sees them, and decompression, whose input always comes from a file, is done here.
 //!
 //! Symbols are pieces of users' values, and pass from table to table in memory. A table stores only
 //! those that its own values use, and blanks for the rest, so that no piece outlives its values.
 
-use fsst::{Compressor, CompressorBuilder, Symbol};
+use fsst::{Compressor, ESCAPE_CODE, Symbol};
 
+use super::training::{self, MAX_SYMBOLS, Piece, SYMBOL_LEN};
 use crate::format::encoding::{Decoder, Encode};
 use crate::key::order::head;
 
-const MAX_SYMBOLS: usize = 255;
-const ESCAPE: u8 = 255;
-const SYMBOL_LEN: usize = 8;
 /// What eight codes may write to.
 const WINDOW: usize = 8 * SYMBOL_LEN;
 
@@ -35,27 +33,17 @@ pub(crate) struct Symbols {
 impl Symbols {
     /// `None` if nothing can be learnt from `values`.
     pub fn train(values: &Vec<&[u8]>) -> Option<Self> {
-        let trained = Compressor::train(values);
-        let candidates = trained.symbol_table().iter().zip(trained.symbol_lengths());
-        Self::new(candidates.map(|(symbol, &len)| (symbol.to_u64().to_le_bytes(), len)), 0)
+        Self::of(&training::train(values), 0)
     }
 
     /// Keeps the symbols that are safe to compress with, in the order that the library needs.
-    fn new(candidates: impl Iterator<Item = ([u8; 8], u8)>, trained_ratio: u16) -> Option<Self> {
-        let mut builder = CompressorBuilder::new();
-        let mut seen = Vec::new();
-        for (bytes, len) in candidates.take(MAX_SYMBOLS) {
-            let symbol = Symbol::from_slice(&bytes);
-            // The library pads a value's end with zeros, which a symbol that ends in 0 would match.
-            if len > 0 && symbol.len() == usize::from(len) && !seen.contains(&symbol) {
-                seen.push(symbol);
-                builder.insert(symbol, len.into());
-            }
-        }
-        let built = builder.build();
-        let words = built.symbol_table().iter().map(|symbol| symbol.to_u64().to_le_bytes());
+    fn new(candidates: impl Iterator<Item = Piece>, trained_ratio: u16) -> Option<Self> {
+        Self::of(&training::assemble(candidates), trained_ratio)
+    }
+
+    fn of(compressor: &Compressor, trained_ratio: u16) -> Option<Self> {
         let symbols =
-            words.zip(built.symbol_lengths()).map(|(word, &len)| word[..len.into()].to_vec());
+            training::pieces_of(compressor).map(|(word, len)| word[..len.into()].to_vec());
         Self::from_bytes(&Vec::from_iter(symbols), trained_ratio)
     }
 
@@ -70,7 +58,7 @@ impl Symbols {
     }
 
     /// By code, up to the last that is no blank.
-    fn iter(&self) -> impl Iterator<Item = ([u8; 8], u8)> {
+    fn iter(&self) -> impl Iterator<Item = Piece> {
         let count = self.lens.iter().rposition(|&len| len != Len::L0).map_or(0, |last| last + 1);
         let words = self.symbols.iter().map(|symbol| symbol.to_u64().to_le_bytes());
         words.zip(self.lens.iter().map(|&len| len as u8)).take(count)
@@ -196,7 +184,7 @@ impl Usage {
         let mut codes = codes.iter();
         while let Some(&code) = codes.next() {
             self.used[usize::from(code)] = true;
-            if code == ESCAPE {
+            if code == ESCAPE_CODE {
                 codes.next();
             }
         }
