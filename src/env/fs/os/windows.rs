@@ -38,7 +38,7 @@ const RENAME_PAUSE: Duration = Duration::from_millis(1);
 pub struct OpenDir {
     path: PathBuf,
     handle: fs::File,
-    /// Without the permission to add files to the folder, it can be read but not synced.
+    /// Whether `handle` has the right to add files, which a sync needs.
     writable: bool,
     /// The lock file could not be deleted, and is to go when it is unlocked.
     lock_unwanted: Arc<AtomicBool>,
@@ -51,6 +51,10 @@ fn pinning() -> OpenOptions {
     options
 }
 
+fn open_folder(path: &Path, rights: u32) -> io::Result<fs::File> {
+    pinning().access_mode(rights).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
+}
+
 /// An open target is reported just as a lack of permission is.
 fn may_be_in_use(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION))
@@ -58,12 +62,9 @@ fn may_be_in_use(cause: &io::Error) -> bool {
 
 impl OpenDir {
     pub fn new(path: &Path) -> io::Result<Self> {
-        let open = |rights| {
-            pinning().access_mode(rights).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
-        };
-        let opened = open(GENERIC_READ | FILE_ADD_FILE);
+        let opened = open_folder(path, GENERIC_READ | FILE_ADD_FILE);
         let writable = opened.is_ok();
-        let handle = match opened.or_else(|_| open(GENERIC_READ)) {
+        let handle = match opened.or_else(|_| open_folder(path, GENERIC_READ)) {
             // Windows reports a path through a file as one that is not there.
             Err(_) if path.ancestors().any(Path::is_file) => {
                 return Err(io::ErrorKind::NotADirectory.into());
@@ -106,10 +107,12 @@ impl Dir for OpenDir {
     }
 
     fn sync(&self) -> io::Result<()> {
-        if !self.writable {
-            return Err(io::Error::from_raw_os_error(ERROR_ACCESS_DENIED));
-        }
-        self.handle.sync_all().or_else(|cause| match cause.raw_os_error() {
+        let synced = match self.writable {
+            true => self.handle.sync_all(),
+            // Another program may have held the folder just when it was opened.
+            false => open_folder(&self.path, GENERIC_READ | FILE_ADD_FILE)?.sync_all(),
+        };
+        synced.or_else(|cause| match cause.raw_os_error() {
             // Some network shares sync no folders. Their names are left to the server.
             Some(ERROR_INVALID_FUNCTION | ERROR_NOT_SUPPORTED | ERROR_INVALID_PARAMETER) => Ok(()),
             _ => Err(cause),
