@@ -16,6 +16,10 @@ use crate::format::ops::Ops;
 use crate::history::Commit;
 use crate::read::Topic;
 
+/// More than can be logged while a feed sleeps through other keyspaces' commits. Under a lower limit on
+/// history it could lose its place, so it wakes for each.
+const LAG_BYTES: u64 = 512 << 20;
+
 /// Reads a database's commits in their order, each once and whole.
 ///
 /// While it lives, the commits that it has yet to read are kept, up to the
@@ -145,7 +149,8 @@ impl Feed {
         }
         let engine = self.running.engine.clone();
         let deadline = Instant::now().checked_add(timeout);
-        engine.published().listeners.wait_for(Topic::Any, deadline, || match self.try_next()? {
+        let topics = self.topics();
+        engine.published().listeners.wait_for(&topics, deadline, || match self.try_next()? {
             None => engine.check_commits_can_come().map(|()| None),
             found => Ok(found),
         })
@@ -157,9 +162,9 @@ impl Feed {
             return Ok(commit);
         }
         let engine = self.running.engine.clone();
+        let topics = self.topics();
         loop {
-            let next =
-                engine.published().listeners.until(Topic::Any, || self.look_without_syncing());
+            let next = engine.published().listeners.until(&topics, || self.look_without_syncing());
             match next.await? {
                 Next::Commit(commit) => return Ok(commit),
                 Next::Sync => {
@@ -167,6 +172,23 @@ impl Feed {
                 }
             }
         }
+    }
+
+    /// What must wake it, up to the next commit that it shows. A name gets another keyspace only after a
+    /// drop, which is such a commit.
+    fn topics(&self) -> Vec<Topic> {
+        let view = self.engine().published().view();
+        let of_keyspace = |name: &String| Some(Topic::Keyspace(view.catalog.named(name)?.id));
+        // It passes the commits of other keyspaces now and then, so that they need not be kept.
+        let of_all = |names: &BTreeSet<String>| {
+            names.iter().map(of_keyspace).chain([Some(Topic::Progress)]).collect()
+        };
+        let may_lag = view.catalog.policy.limit >= LAG_BYTES;
+        self.only
+            .as_deref()
+            .filter(|_| may_lag)
+            .and_then(of_all)
+            .unwrap_or_else(|| vec![Topic::Any])
     }
 
     fn look_without_syncing(&mut self) -> Result<Option<Next>> {

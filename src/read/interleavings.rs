@@ -185,7 +185,11 @@ fn a_follower_never_misses_a_commit() {
         };
         share(commit, |published| {
             let look = || Ok(Some(published.visible()).filter(|&seq| seq > Seq(0)));
-            let seen = published.listeners.wait_for(Topic::Keyspace(SPACE), None, look);
+            let seen = published.listeners.wait_for(
+                &[Topic::Progress, Topic::Keyspace(SPACE)],
+                None,
+                look,
+            );
             assert_eq!(seen.unwrap(), Some(Seq(1)));
         });
     });
@@ -202,7 +206,23 @@ fn a_follower_never_misses_a_close() {
         };
         share(close, move |published| {
             let look = || Ok(closed.load(Ordering::Acquire).then_some(()));
-            assert!(published.listeners.wait_for(Topic::Any, None, look).unwrap().is_some());
+            assert!(published.listeners.wait_for(&[Topic::Any], None, look).unwrap().is_some());
         });
+    });
+}
+
+#[test]
+fn one_commit_reaches_all_that_wait_in_line() {
+    explore(|| {
+        let published = Arc::new(Published::new(View::default()));
+        let wait = |published: Arc<Published>| {
+            let look = || Ok((published.visible() > Seq(0)).then_some(()));
+            assert!(published.listeners.wait_in_line(SPACE, None, look).unwrap().is_some());
+        };
+        let waiters =
+            [published.clone(), published.clone()].map(|it| thread::spawn(move || wait(it)));
+        published.reveal(Seq(1));
+        published.listeners.wake(&[SPACE]);
+        waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
     });
 }

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use crate::env::process::Origin;
 use crate::env::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use crate::env::sync::{Condvar, Mutex, in_total_order};
@@ -20,6 +22,10 @@ use crate::format::number::KeyspaceId;
 pub(crate) enum Topic {
     Any,
     Keyspace(KeyspaceId),
+    /// Only one of those who listen is woken. See [`Listeners::wait_in_line`].
+    Line(KeyspaceId),
+    /// Comes a few times a second while there are commits.
+    Progress,
 }
 
 pub(crate) struct Listeners {
@@ -40,7 +46,8 @@ struct Asleep {
 /// Ready from the first commit or other news after it was made.
 pub(crate) struct Listener<'a> {
     listeners: &'a Listeners,
-    key: (Topic, u64),
+    topics: &'a [Topic],
+    number: u64,
 }
 
 impl Listeners {
@@ -53,16 +60,19 @@ impl Listeners {
     pub fn wake(&self, keyspaces: &[KeyspaceId]) {
         in_total_order();
         if self.count.load(SeqCst) > 0 && !keyspaces.is_empty() {
-            self.wake_topics(keyspaces);
+            let topics = keyspaces.iter().flat_map(|&it| [Topic::Keyspace(it), Topic::Line(it)]);
+            self.wake_topics(topics.chain([Topic::Any]));
         }
     }
 
     #[cold]
-    fn wake_topics(&self, keyspaces: &[KeyspaceId]) {
+    pub fn wake_topics(&self, topics: impl IntoIterator<Item = Topic>) {
         let mut woken = Vec::new();
         let mut asleep = self.asleep.lock();
-        for topic in keyspaces.iter().map(|&space| Topic::Keyspace(space)).chain([Topic::Any]) {
-            woken.extend(asleep.wakers.extract_if((topic, 0)..=(topic, u64::MAX), |_, _| true));
+        for topic in topics {
+            let listening = asleep.wakers.extract_if((topic, 0)..=(topic, u64::MAX), |_, _| true);
+            let most = if matches!(topic, Topic::Line(_)) { 1 } else { usize::MAX };
+            woken.extend(listening.take(most));
         }
         drop(asleep);
         woken.into_iter().for_each(|(_, waker)| waker.wake());
@@ -75,21 +85,21 @@ impl Listeners {
         wakers.into_values().for_each(Waker::wake);
     }
 
-    pub fn listen(&self, topic: Topic) -> Listener<'_> {
+    pub fn listen<'a>(&'a self, topics: &'a [Topic]) -> Listener<'a> {
         self.count.fetch_add(1, SeqCst);
         in_total_order();
         let mut asleep = self.asleep.lock();
         asleep.last_number += 1;
-        let key = (topic, asleep.last_number);
-        asleep.wakers.insert(key, Waker::noop().clone());
-        Listener { listeners: self, key }
+        let listener = Listener { listeners: self, topics, number: asleep.last_number };
+        asleep.wakers.extend(listener.keys().map(|key| (key, Waker::noop().clone())));
+        listener
     }
 
     /// Calls `look` until it finds something or fails, or the deadline has passed. Its first call must
     /// fail in a forked child.
     pub fn wait_for<T>(
         &self,
-        topic: Topic,
+        topics: &[Topic],
         deadline: Option<Instant>,
         mut look: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
@@ -100,7 +110,7 @@ impl Listeners {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok(None);
             }
-            let listener = self.listen(topic);
+            let listener = self.listen(topics);
             if let Some(found) = look()? {
                 return Ok(Some(found));
             }
@@ -108,17 +118,29 @@ impl Listeners {
         }
     }
 
+    /// As [`Self::wait_for`], for threads that all look for the same thing in a keyspace. A commit wakes one
+    /// of them. If that finds nothing, so would the others. If it leaves, it wakes the next.
+    pub fn wait_in_line<T>(
+        &self,
+        space: KeyspaceId,
+        deadline: Option<Instant>,
+        look: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let place = PlaceInLine { listeners: self, topic: [Topic::Line(space)] };
+        self.wait_for(&place.topic, deadline, look)
+    }
+
     /// The same for a task, with no deadline.
     pub async fn until<T>(
         &self,
-        topic: Topic,
+        topics: &[Topic],
         mut look: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
         loop {
             if let Some(found) = look()? {
                 return Ok(found);
             }
-            let listener = self.listen(topic);
+            let listener = self.listen(topics);
             if let Some(found) = look()? {
                 return Ok(found);
             }
@@ -128,6 +150,10 @@ impl Listeners {
 }
 
 impl Listener<'_> {
+    fn keys(&self) -> impl Iterator<Item = (Topic, u64)> {
+        self.topics.iter().map(|&topic| (topic, self.number))
+    }
+
     fn block(mut self, deadline: Option<Instant>) {
         let bell = Arc::new(Bell::default());
         let waker = Waker::from(bell.clone());
@@ -145,8 +171,11 @@ impl Future for Listener<'_> {
             return Poll::Ready(());
         }
         let mut asleep = self.listeners.asleep.lock();
-        let Some(waker) = asleep.wakers.get_mut(&self.key) else { return Poll::Ready(()) };
-        let former = std::mem::replace(waker, context.waker().clone());
+        if !self.keys().all(|key| asleep.wakers.contains_key(&key)) {
+            return Poll::Ready(());
+        }
+        let replace = |key| asleep.wakers.insert(key, context.waker().clone());
+        let former: SmallVec<_, 2> = self.keys().map(replace).collect();
         drop(asleep);
         drop(former);
         Poll::Pending
@@ -157,8 +186,25 @@ impl Drop for Listener<'_> {
     fn drop(&mut self) {
         self.listeners.count.fetch_sub(1, SeqCst);
         if !self.listeners.origin.is_forked() {
-            let waker = self.listeners.asleep.lock().wakers.remove(&self.key);
-            drop(waker);
+            let mut asleep = self.listeners.asleep.lock();
+            let wakers: SmallVec<_, 2> =
+                self.keys().map(|key| asleep.wakers.remove(&key)).collect();
+            drop(asleep);
+            drop(wakers);
+        }
+    }
+}
+
+/// Wakes the next in line when it drops, even in a panic.
+struct PlaceInLine<'a> {
+    listeners: &'a Listeners,
+    topic: [Topic; 1],
+}
+
+impl Drop for PlaceInLine<'_> {
+    fn drop(&mut self) {
+        if self.listeners.count.load(SeqCst) > 0 && !self.listeners.origin.is_forked() {
+            self.listeners.wake_topics(self.topic);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Readers beside writers, and writers beside each other.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use firndb::{Db, Keyspace, Options, Uid64};
 
@@ -132,6 +133,23 @@ fn each_job_goes_to_exactly_one_worker() -> Outcome {
     done.sort_unstable();
     assert!(done.into_iter().eq(0..4 * JOBS));
     assert_eq!(jobs.first()?, None);
+    Ok(())
+}
+
+#[test]
+fn an_entry_that_stays_reaches_every_waiting_thread() -> Outcome {
+    let db = Db::temporary()?;
+    let jobs = db.keyspace("jobs")?;
+    let found = in_parallel(20, |thread| match thread {
+        0 => {
+            std::thread::sleep(Duration::from_millis(50));
+            Ok(jobs.put("job", "").is_ok())
+        }
+        // Those that give up at about that moment must not take the wake-up with them.
+        1..8 => Ok(jobs.wait_first(Duration::from_millis(46 + thread)).is_ok()),
+        _ => Ok(jobs.wait_first(Duration::MAX)?.is_some()),
+    })?;
+    assert_eq!(found, [true; 20]);
     Ok(())
 }
 

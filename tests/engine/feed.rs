@@ -1,7 +1,7 @@
 //! The change feed, and what is kept for it.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use firndb::{
     COUNTER, Db, ErrorKind, Feed, Keyspace, KeyspaceOptions, ManualClock, Operation, Position,
@@ -79,6 +79,53 @@ fn a_feed_of_some_keyspaces_moves_past_the_others() -> Outcome {
     other.put("c", "3")?;
     assert_eq!(drain(&mut feed), [[put("b", "2")]]);
     assert_eq!(feed.position(), db.position());
+    Ok(())
+}
+
+#[test]
+fn a_waiting_feed_sleeps_through_other_keyspaces_and_wakes_for_its_own() -> Outcome {
+    let (_dir, db) = fresh(deferred(64 * MIB))?;
+    let other = db.keyspace("other")?;
+    db.keyspace("known")?;
+    for name in ["known", "new"] {
+        let mut feed = db.changes()?.only([name]);
+        let waiting = thread::spawn(move || feed.wait(PATIENCE).unwrap().is_some());
+        let syncs = db.stats()?.syncs;
+        let began = Instant::now();
+        for _ in 0..100 {
+            other.put("key", "value")?;
+            thread::sleep(Duration::from_millis(1));
+        }
+        // It looks ten times a second.
+        let allowed = 4 + began.elapsed().as_millis() as u64 / 40;
+        assert!(name == "new" || db.stats()?.syncs - syncs <= allowed);
+        db.keyspace(name)?.put("key", "value")?;
+        assert!(waiting.join().unwrap());
+    }
+    Ok(())
+}
+
+#[test]
+fn feeds_that_start_anywhere_in_a_log_give_the_same_commits() -> Outcome {
+    let (_dir, db) = fresh(deferred(64 * MIB))?;
+    let mut whole = db.changes()?;
+    let mut starts = vec![db.position()];
+    for n in 0..60_u8 {
+        db.keyspace(&format!("space {}", n / 10))?.put([n], "")?;
+        starts.push(db.position());
+    }
+    let described = |feed: &mut Feed| {
+        let describe = |commit: firndb::Commit| {
+            (commit.position(), commit.time(), format!("{:?}", all(commit.changes())))
+        };
+        Vec::from_iter(std::iter::from_fn(|| feed.try_next().unwrap()).map(describe))
+    };
+    let commits = described(&mut whole);
+    fastrand::Rng::with_seed(1).shuffle(&mut starts);
+    for start in starts {
+        let later = commits.partition_point(|(position, ..)| *position <= start);
+        assert_eq!(described(&mut db.changes_after(start)?), commits[later..]);
+    }
     Ok(())
 }
 

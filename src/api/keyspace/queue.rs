@@ -78,8 +78,13 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
     ) -> Result<Option<(K::Owned, V::Owned)>> {
         let deadline = Instant::now().checked_add(timeout);
         let _watch = self.binding.running.watch()?;
-        let topic = Topic::Keyspace(self.binding.id);
-        self.engine().published().listeners.wait_for(topic, deadline, || self.look_past(key))
+        let listeners = &self.engine().published().listeners;
+        let look = || self.look_past(key);
+        match key {
+            // Workers take what they find, so most of a pool would wake in vain.
+            None => listeners.wait_in_line(self.binding.id, deadline, look),
+            Some(_) => listeners.wait_for(&[Topic::Keyspace(self.binding.id)], deadline, look),
+        }
     }
 
     fn wait_past_async(&self, key: Option<Vec<u8>>) -> Pending<(K::Owned, V::Owned)> {
@@ -88,7 +93,7 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
             let _watch = this.binding.running.watch()?;
             let topic = Topic::Keyspace(this.binding.id);
             let listeners = &this.engine().published().listeners;
-            listeners.until(topic, || this.look_past(key.as_deref())).await
+            listeners.until(&[topic], || this.look_past(key.as_deref())).await
         })
     }
 

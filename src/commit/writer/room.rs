@@ -191,7 +191,7 @@ impl Writer {
         }
         self.paced_at = self.logged;
         if self.logs.wants_spare() {
-            context.alarms.log.ring();
+            context.alarms.supply.ring();
         }
         let runs = self.top_runs as f64 / self.stop_runs(context) as f64;
         delay(steps, [memory_share(context), runs, self.logs.share_used()])

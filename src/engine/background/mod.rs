@@ -6,6 +6,7 @@
 mod compactions;
 mod courier;
 mod flushes;
+mod supplies;
 mod wal_syncer;
 mod watch;
 
@@ -19,6 +20,7 @@ use std::time::Duration;
 use compactions::Compactions;
 pub(crate) use courier::Courier;
 use flushes::Flushes;
+use supplies::Supplies;
 use tempfile::TempDir;
 use wal_syncer::WalSyncer;
 pub(crate) use watch::Watch;
@@ -32,6 +34,8 @@ use crate::env::memory::{Charge, Item};
 use crate::env::pool::{Alarm, Alarms, Duty, Lane, Work, is_in_pool};
 use crate::error::{Context, Error, ErrorKind, Result};
 
+/// How often the time is looked at, while the database is awake.
+const TICK: Duration = Duration::from_millis(100);
 /// After this long without a commit, large logs are flushed and runs are merged.
 const AT_REST: Duration = Duration::from_millis(150);
 /// After this long, deletes are flushed too, and the database may go to sleep.
@@ -95,10 +99,11 @@ impl Running {
         running.attachments.lock().claim = Some(engine.store().memory.charge(Item::Writers, 1));
         if engine.config.threads {
             let rest = Arc::new(Rest::default());
-            let Alarms { log, flush, compaction } = &*engine.parts.alarms;
+            let Alarms { log, supply, flush, compaction } = &*engine.parts.alarms;
             running.add_duty(Lane::Flush, flush, &rest, Flushes::default())?;
             running.add_duty(Lane::Compaction, compaction, &rest, Compactions::default())?;
             running.add_duty(Lane::Log, log, &rest, WalSyncer::new(engine))?;
+            running.add_duty(Lane::Log, supply, &rest, Supplies::default())?;
             running.add_courier()?;
         }
         Ok(running)

@@ -1,31 +1,29 @@
-//! Keeps time: syncs deferred commits, notices rest, and readies logs and IDs ahead of need.
+//! Keeps time: syncs deferred commits, notices rest, and wakes the other duties.
 //!
 //! When all is done it puts the database to sleep, and has no turn until a commit wakes it.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{AT_REST, LONG_REST, Recurring, Rest};
+use super::{AT_REST, LONG_REST, Recurring, Rest, TICK};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::number::Seq;
+use crate::read::Topic;
 
-const TICK: Duration = Duration::from_millis(100);
 /// While the database is awake, the other duties look this often for work that time alone brings.
 const PATROL: Duration = Duration::from_secs(1);
 /// A deferred commit is synced at this age. Most reach a table first, and their log never the disk.
 const SYNC_AFTER: Duration = Duration::from_millis(600);
 /// The mark of a sync is synced in turn at this age, unless the next sync has come by then.
 const MARK_AFTER: Duration = Duration::from_millis(800);
-/// For this long after an ID was last wanted, the ceiling is kept ahead of the clock.
-const IDS_IN_USE: Duration = Duration::from_secs(3);
 
 pub(super) struct WalSyncer {
     /// The commits seen at each look, while they are not durable.
     unsynced: VecDeque<(Seq, Instant)>,
     last_commit: (Seq, Instant),
-    /// How many IDs had been handed out, and when that last changed.
-    last_id: (u64, Option<Instant>),
+    /// What was visible at the last [`Topic::Progress`].
+    announced: Seq,
     checked_presence: Instant,
     patrolled: Instant,
     has_slept: bool,
@@ -53,14 +51,7 @@ impl Recurring for WalSyncer {
         } else if status.unsynced_mark_since.is_some_and(|written| now - written >= MARK_AFTER) {
             commits.sync_mark()?;
         }
-        let are_ids_in_use = self.last_id.1.is_some_and(|used| now - used < IDS_IN_USE);
-        if are_ids_in_use {
-            engine.ids.renew()?;
-        }
-        if status.wants_spare_log && !rest.lasted(AT_REST) {
-            engine.prepare_spare_log()?;
-        }
-        let is_done = rest.lasted(LONG_REST) && self.unsynced.is_empty() && !are_ids_in_use;
+        let is_done = rest.lasted(LONG_REST) && self.unsynced.is_empty();
         self.has_slept = is_done && engine.lines().stop_watching() && commits.sleep(status.last);
         Ok((!self.has_slept).then_some(TICK))
     }
@@ -72,7 +63,7 @@ impl WalSyncer {
         Self {
             unsynced: VecDeque::new(),
             last_commit: (engine.commits().status().last, now),
-            last_id: (0, None),
+            announced: Seq(0),
             checked_presence: now,
             patrolled: now,
             has_slept: false,
@@ -86,13 +77,14 @@ impl WalSyncer {
             self.last_commit = (last, now);
             self.unsynced.push_back((last, now));
         }
-        let handed_out = engine.ids.handed_out();
-        if handed_out != self.last_id.0 {
-            self.last_id = (handed_out, Some(now));
+        let visible = engine.published().visible();
+        if std::mem::replace(&mut self.announced, visible) != visible {
+            engine.published().listeners.wake_topics([Topic::Progress]);
         }
         let stage = || [AT_REST, LONG_REST].map(|duration| rest.lasted(duration));
         let former_stage = stage();
         rest.set(now - self.last_commit.1);
+        engine.parts.alarms.supply.ring();
         if stage() > former_stage || now - self.patrolled >= PATROL {
             self.patrolled = now;
             engine.parts.alarms.flush.ring();

@@ -44,6 +44,8 @@ pub(crate) enum Lane {
 #[derive(Default)]
 pub(crate) struct Alarms {
     pub log: Alarm,
+    /// For the next log.
+    pub supply: Alarm,
     pub flush: Alarm,
     pub compaction: Alarm,
 }

@@ -320,7 +320,7 @@ impl Worker {
             Ok((is_called || engine.published().visible() > sent).then_some(()))
         };
         let _met_again_by_the_next_round =
-            engine.published().listeners.wait_for(Topic::Any, None, look);
+            engine.published().listeners.wait_for(&[Topic::Any], None, look);
         state.lock().complete_at = Instant::now();
     }
 }
