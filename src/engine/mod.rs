@@ -25,7 +25,7 @@ pub use compactor::CompactionProgress;
 use compactor::{Compactor, Observer, Scope};
 pub(crate) use config::Config;
 use flusher::Flusher;
-use history::{Bookmarks, Follower};
+use history::{Bookmarks, Follower, Waypoints};
 pub(crate) use history::{Keyspaces, Load, Reach, Step, Tail, check_kept};
 use log_supply::LogSupply;
 pub(crate) use snapshots::PinnedView;
@@ -77,6 +77,7 @@ struct Parts {
     commits: Pipeline,
     snapshots: Snapshots,
     bookmarks: Bookmarks,
+    waypoints: Waypoints,
     /// Only in a read-only database.
     follower: Option<Follower>,
 }
@@ -141,6 +142,7 @@ impl Engine {
                 commits,
                 snapshots: Snapshots::default(),
                 bookmarks: Bookmarks::default(),
+                waypoints: Waypoints::default(),
                 follower,
             },
             logs: LogSupply::default(),

@@ -17,7 +17,7 @@ mod writer;
 
 pub(crate) use kept::KeptWriter;
 pub(crate) use logs::{LogState, Logs, RetiredLog};
-pub(crate) use reader::{LogReader, Record};
+pub(crate) use reader::{LogReader, ReadPoint, Record};
 pub(crate) use replay::replay;
 pub(crate) use writer::{Log, LogFile, Stamp};
 

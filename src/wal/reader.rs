@@ -61,6 +61,13 @@ struct Found {
     ops_len: usize,
 }
 
+/// How far a reader has followed a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ReadPoint {
+    name: Name,
+    taken: (u64, Option<Timestamp>),
+}
+
 pub(crate) struct LogReader {
     folder: Arc<Folder>,
     name: Name,
@@ -270,6 +277,22 @@ impl LogReader {
     /// Counts all that [`Self::next`] has given as taken.
     pub(super) fn go_on_from_here(&mut self) {
         self.taken = (self.offset, self.time);
+    }
+
+    /// Just after the last commit that has been taken.
+    pub fn point(&self) -> ReadPoint {
+        ReadPoint { name: self.name, taken: self.taken }
+    }
+
+    pub fn has(&self, point: &ReadPoint) -> bool {
+        point.name == self.name
+    }
+
+    /// Goes on from where another reader of the file has been.
+    pub fn move_to(&mut self, point: ReadPoint) {
+        debug_assert!(self.has(&point));
+        self.taken = point.taken;
+        self.peeked = None;
     }
 
     /// Once it has been read to its end: whether it held only zeros and commits up to `last`.

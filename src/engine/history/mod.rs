@@ -8,8 +8,10 @@ pub(super) mod keeper;
 mod load;
 mod restore;
 mod tail;
+mod waypoints;
 
 pub(super) use bookmarks::Bookmarks;
 pub(super) use follower::Follower;
 pub(crate) use load::Load;
 pub(crate) use tail::{Keyspaces, Reach, Step, Tail, check_kept};
+pub(super) use waypoints::Waypoints;

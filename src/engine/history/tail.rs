@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::Load;
 use super::bookmarks::Bookmark;
+use super::waypoints::Waypoint;
 use crate::engine::open::{MAX_RACES, open_logs};
 use crate::engine::{Engine, Parts};
 use crate::env::fs::Folder;
@@ -223,14 +224,14 @@ impl Tail {
         if let Some(time) = kept.loaded_at {
             return self.begin_load(Load { position: kept.through, time, file });
         }
-        if self.enter(file)? { Ok(()) } else { Err(self.not_intact()) }
+        if self.enter(parts, file)? { Ok(()) } else { Err(self.not_intact()) }
     }
 
     fn locate_in_logs(&mut self, parts: &Parts, manifest: &Manifest) -> Result<()> {
         let logs = logs(parts, manifest)?;
         let mut damage = None;
         if let Some(log) = last_to_start_by(&logs, self.position)? {
-            if self.enter(log)? {
+            if self.enter(parts, log)? {
                 return Ok(());
             }
             let log = self.log.as_mut().expect("it has been entered");
@@ -240,7 +241,7 @@ impl Tail {
         }
         // A power cut may have torn a mark, or commits that tables have, and spared what follows.
         for log in logs {
-            let mut is_found = self.enter(log)?;
+            let mut is_found = self.enter(parts, log)?;
             while !is_found && self.log.as_mut().map_or(Ok(false), LogReader::skip_hole)? {
                 is_found = self.seek()?;
             }
@@ -251,12 +252,25 @@ impl Tail {
         Err(damage.unwrap_or_else(|| gone(self.position)))
     }
 
-    /// Goes on in a file, from its start. False if the next commit is not there.
-    fn enter(&mut self, log: LogReader) -> Result<bool> {
+    /// Goes on in a file, from its start or a waypoint. False if the next commit is not there.
+    fn enter(&mut self, parts: &Parts, mut log: LogReader) -> Result<bool> {
         // Each file starts by restating them.
         self.keyspaces = Arc::default();
+        if let Some(waypoint) = parts.waypoints.nearest(&log, self.position) {
+            log.move_to(waypoint.point);
+            self.keyspaces = waypoint.keyspaces;
+        }
         self.log = Some(log);
-        self.seek()
+        let is_found = self.seek()?;
+        if let Some(log) = self.log.as_ref().filter(|_| is_found) {
+            let keyspaces = self.keyspaces.clone();
+            parts.waypoints.add(Waypoint {
+                point: log.point(),
+                position: self.position,
+                keyspaces,
+            });
+        }
+        Ok(is_found)
     }
 
     fn not_intact(&self) -> Error {
