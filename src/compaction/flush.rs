@@ -23,8 +23,14 @@ use crate::version::{Edit, Run, TreeEdit, tables};
 /// they would go into a pack.
 const OWN_TABLE_BYTES: usize = 16 << 10;
 
-/// From this length, compressing a value takes longer than committing it.
-const SLOW_VALUE: usize = 1024;
+/// Whether anybody waits for a flush.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Haste {
+    /// It keeps up with the commits, and leaves them the other cores.
+    Steady,
+    /// Several threads share even one keyspace, which gets smaller tables for that.
+    Awaited,
+}
 
 /// The new tables of each keyspace, and the pack that holds the small ones.
 pub(crate) struct Flushed {
@@ -62,6 +68,7 @@ pub(crate) fn write_memtables(
     view: &View,
     seq: Seq,
     horizon: Horizon,
+    haste: Haste,
 ) -> Result<Flushed> {
     let may_pack = view.catalog.len() >= store.sizes.packing_keyspaces;
     let pack = PackWriter::new(store);
@@ -69,6 +76,7 @@ pub(crate) fn write_memtables(
         let beneath = view.version.runs(space.id);
         let sampled = if needs_sample { &view.memtables[..] } else { &[] };
         let sample = sampled.iter().flat_map(|memtable| memtable.sample(space.id));
+        let sample = sample.map(|(_, entry)| entry.body);
         let output = Output::new(store, space, seq, newest_table(beneath));
         let rewrite = Rewrite {
             inputs: inputs(view, seq, space),
@@ -90,7 +98,7 @@ pub(crate) fn write_memtables(
         pack.take(space.id, Level::TOP, &mut drafts)?;
         Ok((space.id, drafts))
     };
-    let tasks = tasks(&store.sizes, view, seq, may_pack)?;
+    let tasks = tasks(&store.sizes, view, seq, may_pack, haste)?;
     let mut tables = BTreeMap::<_, Vec<_>>::new();
     for (space, drafts) in parallel::map(tasks, store.sizes.table_writers, write)? {
         tables.entry(space).or_default().extend(drafts);
@@ -102,7 +110,13 @@ fn inputs<'a>(view: &'a View, seq: Seq, space: &'a Space) -> Stack<'a> {
     Stack::of_runs(space, &[]).under(&view.memtables, seq)
 }
 
-fn tasks<'a>(sizes: &Sizes, view: &'a View, seq: Seq, may_pack: bool) -> Result<Vec<Task<'a>>> {
+fn tasks<'a>(
+    sizes: &Sizes,
+    view: &'a View,
+    seq: Seq,
+    may_pack: bool,
+    haste: Haste,
+) -> Result<Vec<Task<'a>>> {
     let own_table_bytes = if may_pack { sizes.packed_table() as usize } else { OWN_TABLE_BYTES };
     let mut tasks = Vec::new();
     for space in view.catalog.iter() {
@@ -115,34 +129,40 @@ fn tasks<'a>(sizes: &Sizes, view: &'a View, seq: Seq, may_pack: bool) -> Result<
         }
         let inputs = inputs(view, seq, space);
         let split_keys = split_keys(&inputs, view.version.runs(space.id), own_table_bytes)?;
-        let parts = parts(&inputs, sizes.table as usize / 4)?;
+        let threads =
+            if haste == Haste::Awaited { sizes.table_writers.min(parallel::cores()) } else { 1 };
+        let parts = parts(view, space.id, threads.min(len / sizes.least_flush_part()));
         let task = |part| Task { space, part, split_keys: split_keys.clone(), needs_sample };
         tasks.extend(parts.into_iter().map(task));
     }
     Ok(tasks)
 }
 
-/// Cuts the keys into parts of about `part_len` bytes for as long as their values are long. Those
-/// take several times longer to compress than to commit, so one thread could not keep up.
-fn parts(inputs: &Stack<'_>, part_len: usize) -> Result<Vec<KeyRange>> {
-    let mut merger = Merger::new(inputs);
+/// Cuts a keyspace into at most `count` parts, with about equal shares of the memtables' bytes.
+fn parts(view: &View, space: KeyspaceId, count: usize) -> Vec<KeyRange> {
+    let mut weighted: Vec<(&[u8], usize)> = Vec::new();
+    for memtable in view.memtables.iter().filter(|_| count > 1) {
+        let sample = memtable.sample(space);
+        let weight = memtable.len_of(space).unwrap_or(0) / sample.len().max(1);
+        weighted.extend(sample.into_iter().map(|(key, _)| (key, weight)));
+    }
+    weighted.sort_unstable();
+    let total: usize = weighted.iter().map(|(_, weight)| weight).sum();
     let mut rest = KeyRange::all();
     let mut parts = Vec::new();
-    let mut bytes = 0;
-    let mut credit = 16 * SLOW_VALUE;
-    merger.seek(&[], Direction::Forward)?;
-    while let Some((key, entry, _)) = merger.current().filter(|_| credit >= SLOW_VALUE) {
-        if bytes >= part_len {
+    let mut passed = 0;
+    for (key, weight) in weighted {
+        if passed * count >= total * (parts.len() + 1)
+            && parts.len() + 1 < count
+            && *key > rest.start[..]
+        {
             let start = std::mem::replace(&mut rest.start, Bytes::copy_from_slice(key));
             parts.push(KeyRange { start, end: rest.start.clone() });
-            bytes = 0;
         }
-        bytes += entry.body.len();
-        credit = credit + entry.body.len() - SLOW_VALUE;
-        merger.advance()?;
+        passed += weight;
     }
     parts.push(rest);
-    Ok(parts)
+    parts
 }
 
 pub(crate) fn newest_table(runs: &[Arc<Run>]) -> Option<&Arc<Table>> {

@@ -109,11 +109,11 @@ pub(crate) fn under_memtables(view: &View, since: Seq, seq: Seq) -> Option<u64> 
         for memtable in view.memtables.iter().filter(|memtable| memtable.touches(id)) {
             let mut cursor = memtable.cursor(id, seq);
             cursor.seek(&[], Direction::Forward);
-            while let Some(node) = cursor.node() {
-                if node.seq() > since && tree.runs.iter().any(|run| run.find(node.key()).is_some())
-                {
+            while let Some(revision) = cursor.revision() {
+                let key = cursor.key();
+                if revision.seq() > since && tree.runs.iter().any(|run| run.find(key).is_some()) {
                     lookups_left = lookups_left.checked_sub(1)?;
-                    bytes += older.stored_len(node.key()).unwrap_or(0);
+                    bytes += older.stored_len(key).unwrap_or(0);
                 }
                 cursor.step(Direction::Forward);
             }

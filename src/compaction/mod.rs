@@ -18,7 +18,7 @@ mod rewrite;
 mod simulation;
 mod sweep;
 
-pub(crate) use flush::{newest_table, write_memtables};
+pub(crate) use flush::{Haste, newest_table, write_memtables};
 pub(crate) use job::{Job, Site};
 pub(crate) use output::Output;
 pub(crate) use pick::{debt, next_expiry, pick};

@@ -1,8 +1,10 @@
 //! Runs flushes, one at a time. A bulk load's tables join the database by way of one.
 
+use std::time::{Duration, Instant};
+
 use super::history::keeper;
 use super::{LogSupply, Parts};
-use crate::compaction::write_memtables;
+use crate::compaction::{Haste, write_memtables};
 use crate::env::lock::FairMutex;
 use crate::error::Result;
 use crate::format::number::KeyspaceId;
@@ -11,7 +13,22 @@ use crate::version::{Edit, TreeEdit};
 
 #[derive(Default)]
 pub(super) struct Flusher {
-    running: FairMutex<()>,
+    /// Held for a flush.
+    running: FairMutex<Backlog>,
+}
+
+/// When the last flush for room began, and for how long commits had been stalled by then.
+#[derive(Default)]
+struct Backlog(Option<(Instant, Duration)>);
+
+impl Backlog {
+    /// For a flush that begins now. Short stalls leave no core idle that it could use.
+    fn haste(&mut self, stalled: Duration) -> Haste {
+        match self.0.replace((Instant::now(), stalled)) {
+            Some((then, before)) if stalled - before > then.elapsed() / 4 => Haste::Awaited,
+            _ => Haste::Steady,
+        }
+    }
 }
 
 impl Flusher {
@@ -35,13 +52,13 @@ impl Flusher {
 
     /// Waits for the flush that is running or, if there is none, flushes the sealed memtables.
     pub fn flush_for_room(&self, parts: &Parts) -> Result<()> {
-        let Some(_running) = self.running.try_lock() else {
+        let Some(mut backlog) = self.running.try_lock() else {
             self.await_running();
             return Ok(());
         };
         parts.health.check_open()?;
         spill_snapshots(parts);
-        flush_sealed(parts)
+        flush_sealed(parts, backlog.haste(parts.commits.stall_time()))
     }
 
     /// Moves every commit so far into tables, and leaves no log.
@@ -71,7 +88,7 @@ impl Flusher {
             seal_and_flush(parts)?;
             // A log that is being added must arrive first, to be retired with the others.
             logs.between_logs(|| parts.commits.pause(space))?;
-            let ingested = flush_sealed(parts).and_then(|()| {
+            let ingested = flush_sealed(parts, Haste::Awaited).and_then(|()| {
                 let place = parts.commits.status().last.plus(1);
                 let kept = Some(keeper::keep_load(parts, space, &drafts, place, copy)?);
                 let trees = vec![(space, TreeEdit::Add(drafts))];
@@ -96,14 +113,14 @@ fn spill_snapshots(parts: &Parts) {
 
 fn seal_and_flush(parts: &Parts) -> Result<()> {
     parts.commits.seal_all();
-    flush_sealed(parts)
+    flush_sealed(parts, Haste::Awaited)
 }
 
-fn flush_sealed(parts: &Parts) -> Result<()> {
+fn flush_sealed(parts: &Parts, haste: Haste) -> Result<()> {
     parts.health.check_sound()?;
     let Some(sealed) = parts.commits.sealed() else { return Ok(()) };
     let cut = &sealed.cut;
-    let write = || write_memtables(&parts.store, &cut.view, cut.seq, cut.horizon);
+    let write = || write_memtables(&parts.store, &cut.view, cut.seq, cut.horizon, haste);
     let flushed = sealed.gap.map_or(cut.seq, |gap| gap.through);
     let mut edit = parts.health.guarded(write)?.into_edit(flushed, cut.view.catalog.clone());
     keeper::keep_logs(parts, &sealed, &mut edit)?;

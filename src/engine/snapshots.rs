@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use arc_swap::{ArcSwap, Guard};
 
 use super::Parts;
-use crate::compaction::write_memtables;
+use crate::compaction::{Haste, write_memtables};
 use crate::env::clock::Timestamp;
 use crate::env::cpu::Striped;
 use crate::env::lock::Mutex;
@@ -142,7 +142,7 @@ impl Moment {
         let Some(view) = self.view.upgrade().filter(|_| is_read) else { return Ok(()) };
         // A snapshot judges expiry by its own time, so nothing is purged.
         let horizon = Horizon { vouched: Timestamp(0), first_operand: Timestamp(0) };
-        let written = write_memtables(&parts.store, &view, self.seq, horizon)?;
+        let written = write_memtables(&parts.store, &view, self.seq, horizon, Haste::Steady)?;
         let pack = written.pack.map(Arc::new);
         let mut version = Version::clone(&view.version);
         for (space, drafts) in written.tables {

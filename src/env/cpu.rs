@@ -37,6 +37,16 @@ pub(crate) fn prefetch_all(bytes: &[u8]) {
     prefetch(start.wrapping_add(last));
 }
 
+/// For memory that is filled from start to end, and has just got `len` more bytes up to `end`: starts loading
+/// what will be filled a few steps later. Unlocking waits for all earlier stores, so none should miss.
+#[inline(always)]
+pub(crate) fn prefetch_for_appends<T>(end: *const T, len: usize) {
+    const DISTANCE: usize = 1024;
+    let ahead = end.cast::<u8>().wrapping_add(DISTANCE);
+    (0..=len.min(DISTANCE) / CACHE_LINE)
+        .for_each(|line| prefetch(ahead.wrapping_sub(line * CACHE_LINE)));
+}
+
 /// One `T` for each of a few groups of threads, so that threads seldom share a cache line.
 #[derive(Default)]
 pub(crate) struct Striped<T>(Box<[Padded<T>; 16]>);

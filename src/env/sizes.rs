@@ -59,6 +59,16 @@ impl Sizes {
         (bytes / 24).clamp(self.table, 4 * self.bottom_table(bytes))
     }
 
+    /// The fewest bytes of a keyspace that are worth a thread and tables of their own in a flush.
+    pub fn least_flush_part(&self) -> usize {
+        self.table as usize / 4
+    }
+
+    /// The bytes of a bulk load's entries that one thread writes in a turn.
+    pub fn load_share(&self) -> usize {
+        self.eighth().min(self.table as usize)
+    }
+
     /// About the most that one object of a backup holds.
     pub fn backup_object(&self) -> usize {
         self.table as usize / 4

@@ -51,7 +51,7 @@ pub(crate) struct Op<'a> {
 }
 
 impl<'a> Op<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn decode(input: &mut Decoder<'a>) -> Option<Self> {
         use Code::{Define, DeleteRange, Drop, Policy, Write};
         let code = *[Write, DeleteRange, Define, Drop, Policy].get(usize::from(input.byte()?))?;

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::verify::first_damage;
-use crate::compaction::write_memtables;
+use crate::compaction::{Haste, write_memtables};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::read::View;
@@ -32,7 +32,7 @@ fn fill(engine: &Engine, target: &Arc<Store>, may_link: bool) -> Result<()> {
 
     target.folder.skip_past(engine.store().folder.new_number());
     let view = View { version: Arc::new(copies), ..cut.view };
-    let added = write_memtables(target, &view, cut.seq, cut.horizon)?;
+    let added = write_memtables(target, &view, cut.seq, cut.horizon, Haste::Awaited)?;
     let edit = Edit { sealed: Some(cut.seq), ..added.into_edit(cut.seq, view.catalog) };
     let mut copied = Manifest::empty(id_leases, engine.clock().timeline());
     copied.version = view.version;

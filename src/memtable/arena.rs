@@ -1,4 +1,5 @@
-//! `kvData`: an append-only byte array that never moves, with one writer and lock-free readers.
+//! A memtable's memory. `kvData` is an append-only byte array that never moves, with one writer and
+//! lock-free readers.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
@@ -6,7 +7,29 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use crate::env::cpu;
-use crate::env::sync::atomic::{AtomicUsize, Ordering};
+use crate::env::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
+
+/// An integer that threads share.
+///
+/// # Safety
+///
+/// Zero bytes must be a valid value, unless it is loom's.
+pub(super) unsafe trait Word: Default {}
+
+// SAFETY: it has the bit validity of its integer.
+unsafe impl Word for AtomicU32 {}
+// SAFETY: so has this.
+unsafe impl Word for AtomicU64 {}
+
+/// Fresh pages are zero already. Left alone, they fault in one at a time as they are used, and do not hold up
+/// the commit that starts a memtable.
+pub(super) fn zeros<T: Word>(len: usize) -> Box<[T]> {
+    if cfg!(loom) {
+        return (0..len).map(|_| T::default()).collect();
+    }
+    // SAFETY: zero bytes are a valid `Word`.
+    unsafe { Box::new_zeroed_slice(len).assume_init() }
+}
 
 /// The bytes below `len` are initialized and never change. Only the [`Appender`] touches the rest.
 pub(super) struct Arena {
@@ -48,11 +71,10 @@ impl Arena {
 }
 
 impl Appender {
-    /// Appends both parts and returns the offset of the first. Panics if they do not fit.
+    /// Appends both parts. Panics if they do not fit.
     #[inline]
-    pub fn append(&mut self, parts: [&[u8]; 2]) -> usize {
-        let start = self.0.len.0.load(Ordering::Relaxed);
-        let mut end = start;
+    pub fn append(&mut self, parts: [&[u8]; 2]) {
+        let mut end = self.0.len.0.load(Ordering::Relaxed);
         for part in parts {
             let target = UnsafeCell::raw_get(self.0.bytes[end..][..part.len()].as_ptr());
             // SAFETY: the target is in bounds and at or past `len`, where no reference points,
@@ -61,6 +83,6 @@ impl Appender {
             end += part.len();
         }
         self.0.len.0.store(end, Ordering::Release);
-        start
+        cpu::prefetch_for_appends(self.0.bytes[end..].as_ptr(), parts[0].len() + parts[1].len());
     }
 }

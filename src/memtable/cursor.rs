@@ -1,27 +1,27 @@
-//! Walks the keys of one keyspace in a memtable, showing the newest version that a snapshot sees.
+//! Walks the keys of one keyspace in a memtable, showing the newest revision that a snapshot sees.
 
-use super::skiplist::{List, Node};
-use crate::format::number::Seq;
+use super::Memtable;
+use super::skiplist::{List, Node, Revision};
+use crate::format::number::{KeyspaceId, Seq};
+use crate::key::hash::KeyHash;
 use crate::key::order::Direction;
 
-/// After this many nodes in a row that are not wanted, a search beats walking on.
-const WALK_LIMIT: usize = 8;
-
 pub(crate) struct MemtableCursor<'a> {
+    memtable: &'a Memtable,
     list: Option<List<'a>>,
     snapshot: Seq,
-    node: Option<Node<'a>>,
+    current: Option<(Node<'a>, Revision<'a>)>,
     key: &'a [u8],
 }
 
 impl<'a> MemtableCursor<'a> {
-    pub(super) fn new(list: Option<List<'a>>, snapshot: Seq) -> Self {
-        Self { list, snapshot, node: None, key: &[] }
+    pub(super) fn new(memtable: &'a Memtable, space: KeyspaceId, snapshot: Seq) -> Self {
+        Self { memtable, list: memtable.skiplist.list(space), snapshot, current: None, key: &[] }
     }
 
     #[inline]
-    pub fn node(&self) -> Option<Node<'a>> {
-        self.node
+    pub fn revision(&self) -> Option<Revision<'a>> {
+        self.current.map(|(_, revision)| revision)
     }
 
     #[inline]
@@ -37,59 +37,58 @@ impl<'a> MemtableCursor<'a> {
     pub fn seek(&mut self, target: &[u8], direction: Direction) {
         let Some(list) = self.list else { return };
         self.land(match direction {
-            Direction::Forward => self.first_visible(list, list.seek(target, self.snapshot)),
+            Direction::Forward => {
+                self.first_visible(self.hinted(list, target).or_else(|| list.seek(target)))
+            }
             Direction::Backward => self.last_visible_before(list, target),
         });
     }
 
+    /// A seek is often to a key that is there, as one to the end of a dead range is.
+    #[inline]
+    fn hinted(&self, list: List<'a>, key: &[u8]) -> Option<Node<'a>> {
+        let hash = KeyHash::of(key);
+        let may_exist = self.memtable.may_hold(list.space(), hash);
+        may_exist.then(|| self.memtable.skiplist.hinted(list.space(), key, hash))?
+    }
+
     #[inline]
     pub fn step(&mut self, direction: Direction) {
-        let (Some(list), Some(node)) = (self.list, self.node) else { return };
+        let (Some(list), Some((node, _))) = (self.list, self.current) else { return };
         self.land(match direction {
-            Direction::Forward => self.first_visible(list, next_key(list, node)),
+            Direction::Forward => self.first_visible(node.next()),
             Direction::Backward => self.last_visible_before(list, self.key),
         });
     }
 
     #[inline]
-    fn land(&mut self, node: Option<Node<'a>>) {
-        self.node = node;
-        if let Some(node) = node {
+    fn land(&mut self, found: Option<(Node<'a>, Revision<'a>)>) {
+        self.current = found;
+        if let Some((node, _)) = found {
             self.key = node.key();
             node.prefetch_next();
         }
     }
 
     #[inline]
-    fn first_visible(&self, list: List<'a>, from: Option<Node<'a>>) -> Option<Node<'a>> {
+    fn first_visible(&self, from: Option<Node<'a>>) -> Option<(Node<'a>, Revision<'a>)> {
         let mut node = from?;
-        let mut walked = 0;
-        while node.seq() > self.snapshot {
-            walked += 1;
-            let jump = walked % WALK_LIMIT == 0;
-            node = if jump { list.seek(node.key(), self.snapshot)? } else { node.next()? };
+        loop {
+            match node.as_of(self.snapshot) {
+                Some(revision) => return Some((node, revision)),
+                None if node.is_past_the_end_of(self.snapshot) => return None,
+                None => node = node.next()?,
+            }
         }
-        Some(node)
     }
 
-    fn last_visible_before(&self, list: List<'a>, key: &[u8]) -> Option<Node<'a>> {
-        let mut oldest = list.before(key)?;
-        while oldest.seq() > self.snapshot {
-            oldest = list.before(oldest.key())?;
-        }
-        list.seek(oldest.key(), self.snapshot)
-    }
-}
-
-#[inline]
-fn next_key<'a>(list: List<'a>, node: Node<'a>) -> Option<Node<'a>> {
-    let mut next = node;
-    for _ in 0..WALK_LIMIT {
-        next = next.next()?;
-        if !next.has_key_of(node) {
-            return Some(next);
+    fn last_visible_before(&self, list: List<'a>, key: &[u8]) -> Option<(Node<'a>, Revision<'a>)> {
+        let mut node = list.before(key)?;
+        loop {
+            match node.as_of(self.snapshot) {
+                Some(revision) => return Some((node, revision)),
+                None => node = list.before_for(node.key(), self.snapshot)?,
+            }
         }
     }
-    // No version has the number 0, so this finds the next key.
-    list.seek(node.key(), Seq(0))
 }

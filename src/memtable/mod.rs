@@ -1,6 +1,6 @@
 //! The newest commits of all keyspaces, in memory and in key order.
 //!
-//! A memtable has a fixed capacity and only grows. An overwrite is a new version and a delete is a
+//! A memtable has a fixed capacity and only grows. An overwrite is a new revision and a delete is a
 //! tombstone, so a reader that names a sequence number sees the same contents for good.
 
 mod arena;
@@ -17,8 +17,8 @@ use immutable_chunkmap::map::Map;
 pub(crate) use cursor::MemtableCursor;
 pub(crate) use prebuilt::Prebuilt;
 pub(crate) use ranges::RangeTombstones;
-pub(crate) use skiplist::Node;
-use skiplist::{Inserter, Skiplist, WORD_BYTES};
+pub(crate) use skiplist::Revision;
+use skiplist::{Inserter, Key, Skiplist, WORD_BYTES, Write};
 
 use crate::env::clock::Timestamp;
 use crate::env::cpu;
@@ -61,15 +61,26 @@ impl Memtable {
         self.skiplist.base()
     }
 
-    /// The newest version of `key` at or below `seq`. Range tombstones are not considered.
+    /// The newest revision of `key` at or below `seq`. Range tombstones are not considered.
     /// Only for a memtable that [has capacity](Self::has_capacity).
     #[inline]
-    pub fn get(&self, space: KeyspaceId, key: &[u8], hash: KeyHash, seq: Seq) -> Option<Node<'_>> {
-        let (word, bits) = self.filter_slot(space, hash);
-        if word.load(Relaxed) & bits != bits {
+    pub fn get(
+        &self,
+        space: KeyspaceId,
+        key: &[u8],
+        hash: KeyHash,
+        seq: Seq,
+    ) -> Option<Revision<'_>> {
+        if !self.may_hold(space, hash) {
             return None;
         }
-        self.skiplist.get(space, key, hash, seq)
+        self.skiplist.find(space, key, hash)?.as_of(seq)
+    }
+
+    #[inline]
+    fn may_hold(&self, space: KeyspaceId, hash: KeyHash) -> bool {
+        let (word, bits) = self.filter_slot(space, hash);
+        word.load(Relaxed) & bits == bits
     }
 
     #[inline]
@@ -79,10 +90,10 @@ impl Memtable {
         (&self.filter[hash.slot(self.filter.len())], bits)
     }
 
-    /// Some hundred values from all over a keyspace, or none if it has few.
-    pub fn sample(&self, space: KeyspaceId) -> impl Iterator<Item = &[u8]> {
-        let nodes = self.skiplist.list(space).into_iter().flat_map(|list| list.sample(200));
-        nodes.map(|node| Entry::decode(node.payload()).body)
+    /// Some hundred entries from all over a keyspace, or all if it has few.
+    pub fn sample(&self, space: KeyspaceId) -> Vec<(&[u8], Entry<'_>)> {
+        let nodes = self.skiplist.list(space).map(|list| list.sample(200)).unwrap_or_default();
+        Vec::from_iter(nodes.iter().map(|it| (it.key(), Entry::decode(it.newest().payload()))))
     }
 
     /// About how many entries lie in `range`, and their bytes.
@@ -91,7 +102,7 @@ impl Memtable {
     }
 
     pub fn cursor(&self, space: KeyspaceId, seq: Seq) -> MemtableCursor<'_> {
-        MemtableCursor::new(self.skiplist.list(space), seq)
+        MemtableCursor::new(self, space, seq)
     }
 
     #[inline]
@@ -190,7 +201,7 @@ impl MemtableWriter {
         let (skiplist, inserter) = Skiplist::new(kv_bytes, node_words, base);
         let memtable = Arc::new(Memtable {
             skiplist,
-            filter: (0..node_words.div_ceil(32)).map(|_| AtomicU64::new(0)).collect(),
+            filter: arena::zeros(node_words.div_ceil(32)),
             ranges: OnceLock::new(),
             range_bytes: AtomicU64::new(0),
             has_garbage: AtomicBool::new(false),
@@ -225,6 +236,17 @@ impl MemtableWriter {
             && self.memtable.range_bytes.load(Relaxed) <= self.max_range_bytes
     }
 
+    /// Starts loading what a write to this key will look at first.
+    #[inline]
+    pub fn prefetch(&self, space: KeyspaceId, key: &[u8]) {
+        let memtable = &*self.memtable;
+        if memtable.has_capacity() {
+            let hash = KeyHash::of(key);
+            cpu::prefetch(memtable.filter_slot(space, hash).0);
+            memtable.skiplist.hint(space, hash).inspect(|&hint| cpu::prefetch(hint));
+        }
+    }
+
     /// Applies an operation that there is room for. Returns how many merge operands in a row its
     /// key now ends in.
     #[inline]
@@ -243,10 +265,14 @@ impl MemtableWriter {
                 garbage = is_operand || entry.is_dead(|| Timestamp(u64::MAX));
                 let hash = KeyHash::of(op.key);
                 let (word, bits) = memtable.filter_slot(op.space, hash);
-                cpu::prefetch(word);
-                let key = (op.space, op.key, hash);
-                operands = self.inserter.insert(&memtable.skiplist, key, seq, op.body, is_operand);
-                word.store(word.load(Relaxed) | bits, Relaxed);
+                let may_exist = word.load(Relaxed) & bits == bits;
+                let key = Key { space: op.space, bytes: op.key, hash, may_exist };
+                let write = Write { seq, payload: op.body, is_operand };
+                operands = self.inserter.insert(&memtable.skiplist, key, write);
+                // A store would take the word out of its readers' caches.
+                if !may_exist {
+                    word.store(word.load(Relaxed) | bits, Relaxed);
+                }
             }
             Code::DeleteRange => {
                 memtable.add_range(op.space, op.range(), seq);

@@ -106,7 +106,7 @@ fn locate(encoded: &[u8]) -> (Vec<Write>, Vec<Located>) {
     (writes, others)
 }
 
-/// Into a skiplist's order.
+/// Into a skiplist's order. The writes of one key keep theirs.
 fn sort(writes: &mut [Write], encoded: &[u8]) {
     let key = |write: &Write| write.at.op(encoded).key;
     let first = writes.first().map_or(&[][..], key);
@@ -116,7 +116,7 @@ fn sort(writes: &mut [Write], encoded: &[u8]) {
     }
     writes.sort_unstable_by(|a, b| {
         let by_head = (a.space, a.head).cmp(&(b.space, b.head));
-        by_head.then_with(|| compare(key(a), key(b))).then(b.at.ordinal.cmp(&a.at.ordinal))
+        by_head.then_with(|| compare(key(a), key(b))).then(a.at.ordinal.cmp(&b.at.ordinal))
     });
 }
 

@@ -76,14 +76,6 @@ impl RangeTombstones {
             None::<()>
         });
     }
-
-    /// Adds all that is deleted as of `seq` to `ranges`.
-    pub fn collect(&self, seq: Seq, ranges: &mut Vec<KeyRange>) {
-        visible(&self.0, seq, &mut |fragments| {
-            ranges.extend(fragments.iter().map(|(range, _)| KeyRange::clone(range)));
-            None::<()>
-        });
-    }
 }
 
 /// Offers `find` the fragments at or below `seq`, newest block first, until it returns something.

@@ -52,16 +52,16 @@ fn put(writer: &mut MemtableWriter, space: KeyspaceId, key: u8, seq: u64) {
 }
 
 fn get(memtable: &Memtable, key: u8, seq: Seq) -> Option<u8> {
-    let node = memtable.get(SPACE, &[key], KeyHash::of(&[key]), seq)?;
-    Some(Entry::decode(node.payload()).body[0])
+    let revision = memtable.get(SPACE, &[key], KeyHash::of(&[key]), seq)?;
+    Some(Entry::decode(revision.payload()).body[0])
 }
 
 fn scan(memtable: &Memtable, seq: Seq, direction: Direction) -> Vec<(u8, u8)> {
     let mut cursor = memtable.cursor(SPACE, seq);
     let mut seen = Vec::new();
     cursor.seek(KeyRange::all().entrance(direction), direction);
-    while let Some(node) = cursor.node() {
-        seen.push((cursor.key()[0], Entry::decode(node.payload()).body[0]));
+    while let Some(revision) = cursor.revision() {
+        seen.push((cursor.key()[0], Entry::decode(revision.payload()).body[0]));
         cursor.step(direction);
     }
     seen
@@ -101,6 +101,15 @@ fn a_new_version_does_not_hide_the_old_one() {
 }
 
 #[test]
+fn a_revision_is_whole_as_soon_as_it_can_be_reached() {
+    explore(|| {
+        beside_an_insert(b'd', |memtable| {
+            assert!(matches!(get(memtable, b'd', Seq(3)), Some(2 | 3)))
+        });
+    });
+}
+
+#[test]
 fn a_node_is_whole_as_soon_as_it_can_be_reached() {
     explore(|| {
         beside_an_insert(b'a', |memtable| {
@@ -133,7 +142,7 @@ fn a_commit_into_a_new_memtable_is_seen_whole_or_not_at_all() {
     explore(|| {
         let commit = |published: &Published| {
             let mut writer = memtable_after(0);
-            published.change(|view| view.memtables.insert(0, writer.memtable.clone()));
+            published.change(|view| view.memtables = [writer.memtable.clone()].into());
             put(&mut writer, SPACE, b'a', 1);
             put(&mut writer, SPACE, b'b', 2);
             published.reveal(Seq(2));

@@ -203,13 +203,13 @@ impl<'a> Stack<'a> {
         for (memtable, seq) in self.memtables().filter(|(memtable, _)| memtable.has_capacity()) {
             let deleted_at = memtable.deleted_at(space, key, seq);
             let mut next = memtable.get(space, key, hash, seq);
-            while let Some(node) = next.filter(|node| Some(node.seq()) > deleted_at) {
-                let payload = node.payload();
+            while let Some(revision) = next.filter(|it| Some(it.seq()) > deleted_at) {
+                let payload = revision.payload();
                 if Entry::decode(payload).kind != Kind::Operand {
                     return Ok(Some(Found { payload: payload.into(), table: None }));
                 }
                 operands.push(payload);
-                next = node.older();
+                next = revision.older();
             }
             if deleted_at.is_some() {
                 return Ok(None);
@@ -264,9 +264,9 @@ impl<'a> Stack<'a> {
     pub fn deleted_ranges(&self) -> Result<Vec<KeyRange>> {
         let mut ranges = Vec::new();
         for (memtable, seq) in self.memtables() {
-            memtable
-                .ranges(self.space.id)
-                .inspect(|tombstones| tombstones.collect(seq, &mut ranges));
+            memtable.ranges(self.space.id).inspect(|tombstones| {
+                tombstones.collect_in(&KeyRange::all(), Seq(0), seq, &mut ranges)
+            });
         }
         for table in version::tables(self.runs).filter(|table| table.summary.range_tombstones > 0) {
             ranges.extend_from_slice(&table.meta()?.ranges);

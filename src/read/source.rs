@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::error::Result;
 use crate::format::number::Seq;
 use crate::key::order::{Direction, KeyRange, compare, containing_or_next};
-use crate::memtable::{MemtableCursor, RangeTombstones};
+use crate::memtable::{MemtableCursor, RangeTombstones, Revision};
 use crate::table::{Table, TableCursor};
 use crate::version::Run;
 
@@ -30,7 +30,7 @@ impl<'a> Source<'a> {
     pub fn payload(&self) -> (&[u8], Option<&'a Table>) {
         match self {
             Self::Memtable { cursor, .. } => {
-                (cursor.node().map_or(&[], |node| node.payload()), None)
+                (cursor.revision().map_or(&[], Revision::payload), None)
             }
             Self::Run { cursor: Some(cursor), .. } => (cursor.payload(), Some(cursor.table)),
             Self::Run { cursor: None, .. } => (&[], None),
@@ -41,7 +41,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Memtable { cursor, .. } => {
                 cursor.seek(target, direction);
-                Ok(cursor.node().is_some())
+                Ok(cursor.revision().is_some())
             }
             Self::Run { run, at, cursor } => {
                 *at = run.rank(target).wrapping_sub(1);
@@ -59,7 +59,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Memtable { cursor, .. } => {
                 cursor.step(direction);
-                Ok(cursor.node().is_some())
+                Ok(cursor.revision().is_some())
             }
             Self::Run { run, at, cursor } => {
                 if cursor.as_mut().map_or(Ok(false), |cursor| cursor.step(direction))? {
@@ -131,7 +131,7 @@ impl<'a> Source<'a> {
     pub fn covers_own(&self) -> bool {
         let Self::Memtable { cursor, ranges: Some(ranges), snapshot } = self else { return false };
         let deleted_at = ranges.covering(cursor.key(), *snapshot).map(|&(_, seq)| seq);
-        deleted_at > cursor.node().map(|node| node.seq())
+        deleted_at > cursor.revision().map(Revision::seq)
     }
 }
 

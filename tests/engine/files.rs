@@ -112,7 +112,7 @@ fn a_flush_that_threads_share_keeps_every_value_and_deletion() -> Outcome {
         (0..1600).step_by(2).try_for_each(|n| space.put(n, value(n)))?;
     }
     db.flush()?;
-    assert!(files(&dir, ".blob").len() >= 4);
+    assert!(files(&dir, ".blob").len() >= 2);
     let expected = |n| match n {
         _ if n % 2 == 0 => Some((n, value(n).into())),
         100..1500 => None,

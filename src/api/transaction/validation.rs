@@ -4,8 +4,8 @@ use crate::api::read_state::{Binding, ReadState, Reads};
 use crate::env::clock::Timestamp;
 use crate::error::Result;
 use crate::key::hash::KeyHash;
-use crate::key::order::{Direction, KeyRange};
-use crate::memtable::{Memtable, Node};
+use crate::key::order::{Direction, KeyRange, compare};
+use crate::memtable::{Memtable, Revision};
 use crate::read::{Found, Scan, Stack};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +70,7 @@ fn changes_leave_the_same(range: &KeyRange, states: [(Stack<'_>, Timestamp); 2])
     let (memtables, latest) = now.shared;
     let [start, end] = states.map(|(stack, time)| stack.retained(KeyRange::all(), time).start);
     let mut parts = Vec::new();
-    if start != end {
+    if compare(&start, &end).is_ne() {
         parts.push(KeyRange { start: start.clone().min(end.clone()), end: start.max(end) });
     }
     for memtable in memtables.iter().filter(|memtable| since < latest && memtable.has_capacity()) {
@@ -130,14 +130,15 @@ fn writes_leave_the_same(
 ) -> Result<bool> {
     let [since, latest] = states.map(|(stack, _)| stack.shared.1);
     let space = states[1].0.space.id;
-    let is_same = |node: Node<'_>| Ok(node.seq() <= since || same_at(node.key(), states)?);
+    let is_same = |key, newest: Revision<'_>| Ok(newest.seq() <= since || same_at(key, states)?);
     if let Some(key) = range.only_key() {
-        return memtable.get(space, key, KeyHash::of(key), latest).map_or(Ok(true), is_same);
+        let newest = memtable.get(space, key, KeyHash::of(key), latest);
+        return newest.map_or(Ok(true), |newest| is_same(key, newest));
     }
     let mut cursor = memtable.cursor(space, latest);
     cursor.seek(&range.start, Direction::Forward);
-    while let Some(node) = cursor.node().filter(|node| range.contains(node.key())) {
-        if !is_same(node)? {
+    while let Some(newest) = cursor.revision().filter(|_| range.contains(cursor.key())) {
+        if !is_same(cursor.key(), newest)? {
             return Ok(false);
         }
         cursor.step(Direction::Forward);

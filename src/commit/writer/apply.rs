@@ -31,6 +31,7 @@ impl Writer {
                 self.admit_amendment(op)?;
                 continue;
             }
+            self.memtable.prefetch(op.space, op.key);
             let space = self.catalog.require(op.space)?;
             if has_new_operands && op.is_operand() {
                 space.operator()?;

@@ -1,9 +1,27 @@
 //! The one writer of a skiplist.
 
+use super::revision::REVISION_WORDS;
 use super::*;
 
 /// A search of fewer tall nodes than this stays in the cache without a lane.
 const SHORTEST_LANE: usize = 32;
+
+/// What a write goes to.
+#[derive(Clone, Copy)]
+pub(in crate::memtable) struct Key<'k> {
+    pub space: KeyspaceId,
+    pub bytes: &'k [u8],
+    pub hash: KeyHash,
+    /// False spares a new key the cache misses of its hint. Either way the result is the same.
+    pub may_exist: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::memtable) struct Write<'p> {
+    pub seq: Seq,
+    pub payload: &'p [u8],
+    pub is_operand: bool,
+}
 
 /// The right to insert into one [`Skiplist`].
 pub(in crate::memtable) struct Inserter {
@@ -32,35 +50,27 @@ impl Inserter {
     }
 
     #[inline]
-    fn allocate<'a>(
-        &mut self,
-        owner: &'a Skiplist,
-        words: usize,
-        at: usize,
-        key: &[u8],
-    ) -> Node<'a> {
+    fn allocate<'a>(&mut self, owner: &'a Skiplist, words: usize, key_len: usize) -> Node<'a> {
         let node = Node { owner, index: self.used_words as Index };
         self.used_words += words;
-        node.set(OFFSET, at as u32);
-        node.set(KEY_LEN, key.len() as u32);
+        cpu::prefetch_for_appends(node.word(0), 0);
+        node.set(OFFSET, owner.kv_data.bytes().len() as u32);
+        node.set(KEY_LEN, key_len as u32);
         node
     }
 
+    /// Starts a keyspace's list with its first write, whose key is its anchor too.
     #[cold]
-    fn add_list<'a>(
-        &mut self,
-        owner: &'a Skiplist,
-        space: KeyspaceId,
-        at: usize,
-        key: &[u8],
-    ) -> List<'a> {
-        let start = self.allocate(owner, LIST_WORDS, at, key);
+    fn add_list(&mut self, owner: &Skiplist, key: Key<'_>, write: Write<'_>) -> u32 {
+        let Key { space, bytes, .. } = key;
+        let start = self.allocate(owner, LIST_WORDS, bytes.len());
         start.set(SPACE, space.0);
         start.set(NEXT_LIST, owner.bucket(space).load(Relaxed));
         start.set(LIST_HEIGHT, 1);
         (TAIL..PATH_HEIGHT).for_each(|word| start.set(word, start.index));
+        self.add_node(List(start), TAIL, &Probe::new(bytes, bytes), 1, write);
         owner.bucket(space).store(start.index, Release);
-        List(start)
+        write.is_operand.into()
     }
 
     /// Each level holds a quarter of the nodes below it, chosen by a hash of the sequence number.
@@ -74,37 +84,44 @@ impl Inserter {
         height
     }
 
-    /// Inserts a version of a key. Returns how many operands in a row end with it.
+    /// Adds a revision of a key. Returns how many operands in a row end with it.
     #[inline]
-    pub fn insert(
-        &mut self,
-        owner: &Skiplist,
-        (space, key, hash): (KeyspaceId, &[u8], KeyHash),
-        seq: Seq,
-        payload: &[u8],
-        is_operand: bool,
-    ) -> u32 {
-        let hint = owner.hint(space, hash).inspect(|&hint| cpu::prefetch(hint));
-        let offset = self.appender.append([key, payload]);
-        let list = owner.list(space).unwrap_or_else(|| self.add_list(owner, space, offset, key));
-        let start = list.0;
-        let probe = list.probe(key, seq);
-        start.set(LIST_BYTES, (list.bytes() + key.len() + payload.len()) as u32);
-        let height = self.height(seq);
+    pub fn insert(&mut self, owner: &Skiplist, key: Key<'_>, write: Write<'_>) -> u32 {
+        let Key { space, bytes, hash, may_exist } = key;
+        let hint = owner.hint(space, hash);
+        let Some(list) = owner.list(space) else { return self.add_list(owner, key, write) };
+        if may_exist && let Some(node) = owner.hinted(space, bytes, hash) {
+            return self.revise(list, node, write);
+        }
+        let probe = list.probe(bytes);
+        let height = self.height(write.seq);
         let path = list.path_to(&probe, height);
-        let on_path = |level: usize| Node { owner, index: start.get(path + level) };
-        let before = on_path(0);
-        let after = before.next();
+        let after = Node { owner, index: list.0.get(path) }.next();
+        let (node, operands) = match after.filter(|it| it.rank() == probe.rank && it.has(bytes)) {
+            Some(node) => (node, self.revise(list, node, write)),
+            None => (self.add_node(list, path, &probe, height, write), write.is_operand.into()),
+        };
+        hint.inspect(|hint| hint.store(node.index, Release));
+        operands
+    }
 
-        let node = self.allocate(owner, LINKS + height, offset, key);
-        node.set(PAYLOAD_LEN, payload.len() as u32);
-        node.set(SEQ, (seq.0 - owner.base.0) as u32);
+    /// Puts a new key into a list, after the nodes that one of its paths remembers.
+    #[inline]
+    fn add_node<'a>(
+        &mut self,
+        list: List<'a>,
+        path: usize,
+        probe: &Probe<'_>,
+        height: usize,
+        write: Write<'_>,
+    ) -> Node<'a> {
+        let List(start) = list;
+        let on_path = |level: usize| Node { index: start.get(path + level), ..start };
+        let node = self.record(list, LINKS + height, probe.key, write);
+        let appended = if on_path(0).next().is_none() { APPENDED } else { 0 };
+        node.set(HEIGHT, u32::from(write.is_operand) << OPERANDS_SHIFT | appended | height as u32);
         node.set(RANK, (probe.rank >> 32) as u32);
         node.set(RANK + 1, probe.rank as u32);
-        let older = || after.filter(|older| older.has_key_of(node));
-        let operands =
-            if is_operand { 1 + older().map_or(0, |old| old.get(HEIGHT) >> 8) } else { 0 };
-        node.set(HEIGHT, operands << 8 | height as u32);
         for level in 0..height {
             let link = on_path(level).word(LINKS + level);
             let next = link.load(Relaxed);
@@ -118,14 +135,44 @@ impl Inserter {
         if height as u32 > start.get(LIST_HEIGHT) {
             start.set(LIST_HEIGHT, height as u32);
         }
-        let is_newest = before.index == start.index || !before.has_key_of(node);
-        if let Some(hint) = hint.filter(|_| is_newest) {
-            hint.store(node.index, Release);
-        }
         if height > LANE_LEVEL {
             self.note_tall_node(list);
         }
+        node
+    }
+
+    /// Adds a revision to a key that is there.
+    #[inline]
+    fn revise(&mut self, list: List<'_>, node: Node<'_>, write: Write<'_>) -> u32 {
+        let older = node.newest();
+        // A large commit's operands come after its plain writes. No reader sees only part of a commit.
+        if older.seq() > write.seq {
+            return 0;
+        }
+        let record = self.record(list, REVISION_WORDS, &[], write);
+        let operands = if write.is_operand { older.operands() + 1 } else { 0 };
+        record.set(HEIGHT, operands << OPERANDS_SHIFT);
+        Revision(record).link_to(older);
+        node.word(NEWEST).store(record.index, Release);
         operands
+    }
+
+    /// Stores a write, in a record of so many words that nothing links to yet.
+    #[inline]
+    fn record<'a>(
+        &mut self,
+        list: List<'a>,
+        words: usize,
+        key: &[u8],
+        write: Write<'_>,
+    ) -> Node<'a> {
+        let List(start) = list;
+        let record = self.allocate(start.owner, words, key.len());
+        self.appender.append([key, write.payload]);
+        record.set(PAYLOAD_LEN, write.payload.len() as u32);
+        record.set(SEQ, (write.seq.0 - start.owner.base.0) as u32);
+        start.set(LIST_BYTES, (list.bytes() + key.len() + write.payload.len()) as u32);
+        record
     }
 
     /// Gives a list a new lane each time that its level has grown by half.
@@ -160,18 +207,18 @@ impl List<'_> {
             let Some(node) = near else { break };
             near = node.next().filter(precedes);
             let Some(next) = near else { return PATH };
-            (0..next.get(HEIGHT) as u8)
-                .for_each(|level| start.set(PATH + usize::from(level), next.index));
+            (0..next.height()).for_each(|level| start.set(PATH + level, next.index));
         }
         let remember = |level: usize, node: Node<'_>| start.set(PATH + level, node.index);
+        let is_before = |node: Node<'_>| node.is_before(probe);
         if height <= LANE_LEVEL + 1
             && let Some(node) = self.by_lane(probe)
         {
             remember(LANE_LEVEL, node);
-            node.descend(LANE_LEVEL, probe, remember);
+            node.descend(LANE_LEVEL, is_before, remember);
             start.set(PATH_HEIGHT, LANE_LEVEL as u32 + 1);
         } else {
-            start.descend(self.height(), probe, remember);
+            start.descend(self.height(), is_before, remember);
             start.set(PATH_HEIGHT, MAX_HEIGHT as u32);
         }
         PATH

@@ -3,7 +3,7 @@
 //! Each node that a search visits is a cache miss, and a lane has four to a line. Nodes never move or go,
 //! so a lane stays true as its list grows, and only lacks the newer nodes.
 
-use super::Index;
+use super::{Index, zeros};
 use crate::env::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The lanes of all lists, end to end: each its length, and then a rank and a node for each stop. A lane is
@@ -15,7 +15,7 @@ pub(super) struct Lane<'a>(&'a [[AtomicU64; 2]]);
 
 impl Lanes {
     pub fn new(words: usize) -> Self {
-        Self((0..words).map(|_| AtomicU64::new(0)).collect())
+        Self(zeros(words))
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -1,25 +1,27 @@
 //! Skiplists in two append-only arrays, one list for each keyspace.
 //!
 //! `kvData` holds each key followed by its payload. `nodeData` holds the nodes as 32-bit words.
-//! Nodes are ordered by key, and the versions of a key from newest to oldest.
+//! A key has one node, which leads to its [revisions](revision).
 //!
-//! Beside the lists, a hash table of hints leads straight to the newest version of most keys, and
-//! [lanes] spare a search the upper levels.
+//! Beside the lists, a hash table of hints leads straight to the node of most keys, and [lanes] spare a
+//! search the upper levels.
 //!
 //! One [`Inserter`] writes, and any number of readers take no lock. Nothing is moved or removed, and
-//! of a node only the links change. A node is complete before a release store links it in, and
-//! readers follow links with acquire loads.
+//! of a node only the links change. A node or a revision is complete before a release store links it in,
+//! and readers follow links with acquire loads.
 
 mod inserter;
 mod lanes;
+mod revision;
 
 use std::hint::select_unpredictable;
 use std::sync::Arc;
 
-pub(super) use inserter::Inserter;
+pub(super) use inserter::{Inserter, Key, Write};
 use lanes::{Lane, Lanes};
+pub(crate) use revision::Revision;
 
-use super::arena::{Appender, Arena};
+use super::arena::{Appender, Arena, zeros};
 use crate::env::cpu;
 use crate::env::sync::atomic::{AtomicU32, Ordering::*};
 use crate::format::number::{KeyspaceId, Seq};
@@ -28,17 +30,23 @@ use crate::key::order::{KeyRange, compare, head, shared_len};
 
 const MAX_HEIGHT: usize = 12;
 
-// The words of a node.
+// The words of a node. The first five describe the key's first revision too.
 const OFFSET: usize = 0;
 const KEY_LEN: usize = 1;
 const PAYLOAD_LEN: usize = 2;
 /// The sequence number, less the skiplist's base.
 const SEQ: usize = 3;
-/// The height in the low byte, and above it how many operands in a row end with this node.
+/// The height and [`APPENDED`] in the low byte, and above it how many operands in a row end with this node.
 const HEIGHT: usize = 4;
+/// A link to the newest revision, once there is a second.
+const NEWEST: usize = 5;
 /// Two words of [`Probe::rank`], which settle most comparisons without a visit to `kvData`.
-const RANK: usize = 5;
-const LINKS: usize = 7;
+const RANK: usize = 6;
+const LINKS: usize = 8;
+
+/// Marks a node that was put at the end of its list. So all nodes after it are newer.
+const APPENDED: u32 = 1 << 7;
+const OPERANDS_SHIFT: u32 = 8;
 
 // A list starts with a node of full height whose key is the list's anchor. It has other uses for five of
 // its words. After its links it remembers two paths, each the last node on every level up to some point:
@@ -78,7 +86,7 @@ type Index = u32;
 pub(super) struct Skiplist {
     kv_data: Arc<Arena>,
     node_data: Box<[AtomicU32]>,
-    /// Each is 0, or a node that is the newest version of its key. Keys that collide replace each other.
+    /// Each is 0 or a node. Keys that collide replace each other.
     hints: Box<[AtomicU32]>,
     lanes: Lanes,
     buckets: usize,
@@ -86,7 +94,7 @@ pub(super) struct Skiplist {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Node<'a> {
+pub(super) struct Node<'a> {
     owner: &'a Skiplist,
     index: Index,
 }
@@ -95,10 +103,9 @@ pub(crate) struct Node<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct List<'a>(Node<'a>);
 
-/// A position to search for: just before the newest version of `key` at or below `seq`.
+/// A position to search for: just before `key`.
 struct Probe<'k> {
     key: &'k [u8],
-    seq: Seq,
     /// Orders keys, short of ties: on which side of the list's anchor the key lies, after how many
     /// shared bytes it turns off, and its next seven. So a prefix that all keys share costs nothing.
     rank: u64,
@@ -106,13 +113,13 @@ struct Probe<'k> {
 
 impl<'k> Probe<'k> {
     #[inline]
-    fn new(anchor: &[u8], key: &'k [u8], seq: Seq) -> Self {
+    fn new(anchor: &[u8], key: &'k [u8]) -> Self {
         const FAR: usize = 127;
         let shared = shared_len(anchor, key).min(FAR);
         let after = shared < FAR && key.get(shared) > anchor.get(shared);
         // Keys that start with the whole anchor, the anchor included, must share one branch.
         let branch = select_unpredictable(after && shared < anchor.len(), 255 - shared, shared);
-        Self { key, seq, rank: (branch as u64) << 56 | head(&key[shared..]) >> 8 }
+        Self { key, rank: (branch as u64) << 56 | head(&key[shared..]) >> 8 }
     }
 }
 
@@ -120,7 +127,6 @@ impl Skiplist {
     /// Sequence numbers must exceed `base`, by less than 2^32.
     pub fn new(kv_bytes: usize, node_words: usize, base: Seq) -> (Self, Inserter) {
         let buckets = (node_words / 64).next_power_of_two().min(4096);
-        let zeros = |len: usize| (0..len).map(|_| AtomicU32::new(0)).collect();
         let node_data = zeros(buckets + node_words);
         let hints = zeros(node_words / WORDS_PER_HINT);
         let (kv_data, appender) = Arena::new(kv_bytes);
@@ -148,18 +154,20 @@ impl Skiplist {
         self.kv_data.capacity() + 4 * words + self.lanes.heap_bytes()
     }
 
-    /// The newest version of `key` at or below `seq`.
     #[inline]
-    pub fn get(&self, space: KeyspaceId, key: &[u8], hash: KeyHash, seq: Seq) -> Option<Node<'_>> {
-        let hinted = self.hint(space, hash).and_then(|hint| self.node(hint.load(Acquire)));
-        let has_key = |node: &Node<'_>| compare(node.key(), key).is_eq();
-        let hinted = hinted.filter(|node| has_key(node) && node.seq() <= seq);
-        hinted.or_else(|| self.list(space)?.seek(key, seq).filter(has_key))
+    pub fn find(&self, space: KeyspaceId, key: &[u8], hash: KeyHash) -> Option<Node<'_>> {
+        let search = || self.list(space)?.seek(key).filter(|node| node.has(key));
+        self.hinted(space, key, hash).or_else(search)
+    }
+
+    #[inline]
+    pub fn hinted(&self, space: KeyspaceId, key: &[u8], hash: KeyHash) -> Option<Node<'_>> {
+        self.node(self.hint(space, hash)?.load(Acquire)).filter(|node| node.has(key))
     }
 
     /// A node does not name its keyspace, so a key has another slot in each keyspace that has one at all.
     #[inline]
-    fn hint(&self, space: KeyspaceId, hash: KeyHash) -> Option<&AtomicU32> {
+    pub fn hint(&self, space: KeyspaceId, hash: KeyHash) -> Option<&AtomicU32> {
         let slots = self.hints.len();
         let shift = Some(space.0 as usize).filter(|&shift| shift < slots)?;
         let slot = hash.slot(slots) + shift;
@@ -218,14 +226,8 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
-    pub fn payload(self) -> &'a [u8] {
-        let start = self.get(OFFSET) as usize + self.get(KEY_LEN) as usize;
-        &self.owner.kv_data.bytes()[start..][..self.get(PAYLOAD_LEN) as usize]
-    }
-
-    #[inline]
-    pub fn seq(self) -> Seq {
-        self.owner.base.plus(self.get(SEQ) as usize)
+    fn height(self) -> usize {
+        (self.get(HEIGHT) % APPENDED) as usize
     }
 
     #[inline]
@@ -234,14 +236,8 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
-    pub fn has_key_of(self, other: Self) -> bool {
-        self.rank() == other.rank() && compare(self.key(), other.key()).is_eq()
-    }
-
-    /// The next older version of this node's key.
-    #[inline]
-    pub fn older(self) -> Option<Self> {
-        self.next().filter(|next| next.has_key_of(self))
+    fn has(self, key: &[u8]) -> bool {
+        compare(self.key(), key).is_eq()
     }
 
     /// Starts loading what a scan will want after this node.
@@ -250,7 +246,11 @@ impl<'a> Node<'a> {
         if let Some(next) = self.next() {
             let offset = next.get(OFFSET) as usize;
             (0..3).for_each(|line| self.owner.kv_data.prefetch(offset + line * cpu::CACHE_LINE));
-            cpu::prefetch(self.owner.node_data.as_ptr().wrapping_add(next.get(LINKS) as usize + 4));
+            for link in [LINKS, NEWEST] {
+                cpu::prefetch(
+                    self.owner.node_data.as_ptr().wrapping_add(next.get(link) as usize + 4),
+                );
+            }
         }
     }
 
@@ -260,13 +260,13 @@ impl<'a> Node<'a> {
         std::iter::successors(follow(&self), follow)
     }
 
-    /// The one search, through the lowest `levels` from this node: finds the last node before `probe` and
-    /// the first at or after it. `visit` is told the last node before it on each level.
+    /// The one search, through the lowest `levels` from this node: finds the last node that `is_before` the
+    /// position, and the one after that. `visit` is told the last such node on each level.
     #[inline]
     fn descend(
         self,
         levels: usize,
-        probe: &Probe<'_>,
+        is_before: impl Fn(Self) -> bool,
         mut visit: impl FnMut(usize, Self),
     ) -> (Self, Option<Self>) {
         let mut before = self;
@@ -277,7 +277,7 @@ impl<'a> Node<'a> {
                 before.prefetch_link(level.saturating_sub(1));
                 after = before.follow(LINKS + level);
                 match after {
-                    Some(next) if next.is_before(probe) => before = next,
+                    Some(next) if is_before(next) => before = next,
                     _ => break,
                 }
             }
@@ -298,14 +298,14 @@ impl<'a> Node<'a> {
         if rank != probe.rank {
             return rank < probe.rank;
         }
-        compare(self.key(), probe.key).then(probe.seq.cmp(&self.seq())).is_lt()
+        compare(self.key(), probe.key).is_lt()
     }
 }
 
 impl<'a> List<'a> {
     #[inline]
-    fn probe<'k>(self, key: &'k [u8], seq: Seq) -> Probe<'k> {
-        Probe::new(self.0.key(), key, seq)
+    fn probe<'k>(self, key: &'k [u8]) -> Probe<'k> {
+        Probe::new(self.0.key(), key)
     }
 
     #[inline]
@@ -339,13 +339,13 @@ impl<'a> List<'a> {
     fn search(self, probe: &Probe<'_>) -> (Node<'a>, Option<Node<'a>>) {
         let from_the_top = || (self.0, self.height());
         let (node, levels) = self.by_lane(probe).map_or_else(from_the_top, |it| (it, LANE_LEVEL));
-        node.descend(levels, probe, |_, _| {})
+        node.descend(levels, |node| node.is_before(probe), |_, _| {})
     }
 
-    /// The newest version of `key` at or below `seq`, or else the first node of a later key.
+    /// The first node at or after `key`.
     #[inline]
-    pub fn seek(self, key: &[u8], seq: Seq) -> Option<Node<'a>> {
-        let probe = self.probe(key, seq);
+    pub fn seek(self, key: &[u8]) -> Option<Node<'a>> {
+        let probe = self.probe(key);
         if self
             .0
             .follow(TAIL)
@@ -356,6 +356,11 @@ impl<'a> List<'a> {
         self.search(&probe).1
     }
 
+    #[inline]
+    pub fn space(self) -> KeyspaceId {
+        KeyspaceId(self.0.get(SPACE))
+    }
+
     pub fn base(self) -> Seq {
         self.0.owner.base
     }
@@ -364,24 +369,26 @@ impl<'a> List<'a> {
         self.0.get(LIST_BYTES) as usize
     }
 
-    /// Nodes from all over the list: those of the highest level that has at least `count`. None if
-    /// only the lowest has.
+    /// Nodes from all over the list: those of the highest level that has at least `count`, or else all.
     pub fn sample(self, count: usize) -> Vec<Node<'a>> {
-        let on_level = |level: usize| Vec::from_iter(self.0.after_on(level));
-        (1..MAX_HEIGHT).rev().map(on_level).find(|nodes| nodes.len() >= count).unwrap_or_default()
+        let mut levels =
+            (0..self.height()).rev().map(|level| (level, Vec::from_iter(self.0.after_on(level))));
+        let chosen = levels.find(|(level, nodes)| nodes.len() >= count || *level == 0);
+        chosen.map(|(_, nodes)| nodes).unwrap_or_default()
     }
 
     /// About how many nodes lie in `range`, and their bytes: from the highest level that has enough.
     pub fn estimate(self, range: &KeyRange) -> (u64, u64) {
         const ENOUGH: u64 = 128;
         let mut starts = [self.0; MAX_HEIGHT];
-        let probe = self.probe(&range.start, Seq::MAX);
-        self.0.descend(self.height(), &probe, |level, node| starts[level] = node);
+        let probe = self.probe(&range.start);
+        let is_before = |node: Node<'_>| node.is_before(&probe);
+        self.0.descend(self.height(), is_before, |level, node| starts[level] = node);
         let on_level = |level: usize| {
             let nodes = starts[level].after_on(level);
             let within = nodes.take_while(|node| compare(node.key(), &range.end).is_lt());
             let add = |(count, bytes), node: Node<'_>| {
-                (count + 1, bytes + (node.key().len() + node.payload().len()) as u64)
+                (count + 1, bytes + (node.key().len() + node.newest().payload().len()) as u64)
             };
             (level, within.fold((0, 0), add))
         };
@@ -391,9 +398,18 @@ impl<'a> List<'a> {
             .map_or((0, 0), |(level, (count, bytes))| (count << (2 * level), bytes << (2 * level)))
     }
 
-    /// The oldest version of the last key before `key`.
+    /// The last node before `key`.
     pub fn before(self, key: &[u8]) -> Option<Node<'a>> {
-        let (before, _) = self.search(&self.probe(key, Seq::MAX));
+        let (before, _) = self.search(&self.probe(key));
+        (before.index != self.0.index).then_some(before)
+    }
+
+    /// Like [`Self::before`], but it may pass over nodes that `snapshot` does not see.
+    pub fn before_for(self, key: &[u8], snapshot: Seq) -> Option<Node<'a>> {
+        let probe = self.probe(key);
+        let is_before =
+            |node: Node<'_>| node.is_before(&probe) && !node.is_past_the_end_of(snapshot);
+        let (before, _) = self.0.descend(self.height(), is_before, |_, _| {});
         (before.index != self.0.index).then_some(before)
     }
 }
@@ -417,7 +433,7 @@ mod tests {
             let anchor = key();
             let a = key();
             let b = key();
-            let rank = |key| Probe::new(&anchor, key, Seq(1)).rank;
+            let rank = |key| Probe::new(&anchor, key).rank;
             let order = rank(&a).cmp(&rank(&b));
             assert!(order.is_eq() || order == a.cmp(&b), "{anchor:?} {a:?} {b:?}");
         }
@@ -428,7 +444,7 @@ mod tests {
     fn hints_and_lanes_give_what_a_sorted_set_does() {
         const COUNT: u64 = if cfg!(miri) { 100 } else { 20_000 };
         let mut rng = fastrand::Rng::with_seed(6);
-        let (skiplist, mut inserter) = Skiplist::new(1 << 20, 10 * COUNT as usize + 200, Seq(0));
+        let (skiplist, mut inserter) = Skiplist::new(1 << 20, 11 * COUNT as usize + 200, Seq(0));
         let mut model = BTreeSet::new();
         for seq in 1..COUNT {
             let mut key = || {
@@ -442,22 +458,31 @@ mod tests {
                 (space, [&[(number % 3) as u8; 9][..], &number.to_be_bytes()].concat())
             };
             let (space, new) = key();
-            inserter.insert(&skiplist, (space, &new, KeyHash::of(&new)), Seq(seq), &[0], false);
+            let key_of_new =
+                Key { space, bytes: &new, hash: KeyHash::of(&new), may_exist: seq % 8 > 0 };
+            inserter.insert(
+                &skiplist,
+                key_of_new,
+                Write { seq: Seq(seq), payload: &[0], is_operand: false },
+            );
             model.insert((space, new, Reverse(Seq(seq))));
 
             let (space, sought) = key();
             let snapshot = Seq(seq.saturating_sub(rng.choice([0, 0, 5000]).unwrap()));
-            let mut later = model.range((space, sought.clone(), Reverse(snapshot))..);
-            let expected = later.next().filter(|it| it.0 == space).map(|it| (&it.1[..], it.2.0));
-            let found = skiplist.list(space).and_then(|list| list.seek(&sought, snapshot));
-            assert_eq!(found.map(|node| (node.key(), node.seq())), expected);
-            let got = skiplist.get(space, &sought, KeyHash::of(&sought), snapshot);
-            assert_eq!(got.map(Node::seq), expected.filter(|it| it.0 == sought).map(|it| it.1));
+            let first_from = |seq| {
+                let mut later = model.range((space, sought.clone(), Reverse(seq))..);
+                later.next().filter(|it| it.0 == space).map(|it| (&it.1[..], it.2.0))
+            };
+            let found = skiplist.list(space).and_then(|list| list.seek(&sought));
+            assert_eq!(found.map(|node| (node.key(), node.newest().seq())), first_from(Seq::MAX));
+            let got = skiplist.find(space, &sought, KeyHash::of(&sought));
+            let expected = first_from(snapshot).filter(|it| it.0 == sought).map(|it| it.1);
+            assert_eq!(got.and_then(|node| node.as_of(snapshot)).map(Revision::seq), expected);
         }
         let list = skiplist.list(KeyspaceId(1)).unwrap();
         assert!(cfg!(miri) || list.lane().len() > 100);
         for level in 1..MAX_HEIGHT {
-            let tall = list.0.after_on(0).filter(|node| node.get(HEIGHT) as usize > level);
+            let tall = list.0.after_on(0).filter(|node| node.height() > level);
             assert!(tall.map(|it| it.index).eq(list.0.after_on(level).map(|it| it.index)));
         }
     }

@@ -11,6 +11,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::limits::MapPermit;
+use crate::env::cpu;
 use crate::env::fs::WriteMap;
 
 /// Grows a file by `part`.
@@ -60,6 +61,8 @@ impl WriteMap for MappedLog {
     }
 
     fn write_at(&mut self, offset: usize, bytes: &[u8]) {
-        self.map[offset..][..bytes.len()].copy_from_slice(bytes);
+        let target = &mut self.map[offset..][..bytes.len()];
+        target.copy_from_slice(bytes);
+        cpu::prefetch_for_appends(target.as_ptr_range().end, bytes.len());
     }
 }
