@@ -85,7 +85,7 @@ pub(crate) struct Receipt {
     keyspaces: SmallVec<KeyspaceId, 2>,
     /// How long its thread should pause afterwards.
     pub delay: Duration,
-    /// Keys that now end in so many operands that they should be folded.
+    /// Keys that now end in so many operands that folding them may pay.
     pub to_fold: BTreeSet<(KeyspaceId, Vec<u8>)>,
     /// For appends that have run ahead of the clock: until when its thread should pause.
     pub paused_until: Option<Instant>,

@@ -257,18 +257,26 @@ impl Engine {
         Ok(decision)
     }
 
-    /// Replaces the operands of some keys by the values that they lead to.
+    /// Replaces the operands of some keys by the values that they lead to, where that pays.
     #[cold]
     fn fold(&self, keys: BTreeSet<(KeyspaceId, Vec<u8>)>) {
         for (space, key) in keys {
-            let write_value = |stack: Stack<'_>, ops: &mut Ops| {
-                let Some(found) = stack.get(&key)? else { return Ok(()) };
-                let Entry { kind, time, .. } = found.entry();
-                ops.is_internal = true;
-                found.with_value(|value| ops.write(space, &key, Entry::plain(kind, time, value)))?
-            };
             // This changes nothing that a reader could tell, so nothing is lost if it fails.
-            let _ = self.health().guarded(|| self.update(space, Durability::Deferred, write_value));
+            let _ = self.health().guarded(|| self.fold_if_due(space, &key));
         }
+    }
+
+    fn fold_if_due(&self, space: KeyspaceId, key: &[u8]) -> Result<()> {
+        let (seq, view) = self.published().load();
+        if !view.stack(space, seq)?.is_due_for_folding(key, self.clock().now())? {
+            return Ok(());
+        }
+        drop(view);
+        self.update(space, Durability::Deferred, |stack, ops| {
+            let Some(found) = stack.get(key)? else { return Ok(()) };
+            let Entry { kind, time, .. } = found.entry();
+            ops.is_internal = true;
+            found.with_value(|value| ops.write(space, key, Entry::plain(kind, time, value)))?
+        })
     }
 }

@@ -3,12 +3,41 @@
 //! The result does not depend on when this happens. An operand applies to the value that was live
 //! at its commit and keeps that value's expiry. If there was none, it starts a value with no expiry.
 
+use std::time::Instant;
+
 use super::Found;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::encoding::Encode;
 use crate::format::entry::{Entry, Kind};
 use crate::format::steps;
 use crate::version::catalog::Space;
+
+/// Gathering an operand for a read takes about as long as writing this many bytes of a value.
+const OPERAND_BYTES: usize = 64;
+/// The first may have to move the value to make room, and the thread may lose its core.
+const TIMED_OPERANDS: usize = 4;
+
+/// Whether applying `operands`, which are newest first, costs a read as much as writing their result once
+/// would. Replacing them only then keeps the bytes that are logged in proportion to the operands.
+pub(super) fn is_due(space: &Space, base: &Found<'_>, operands: &[&[u8]]) -> Result<bool> {
+    let weight: usize = operands.iter().map(|operand| operand.len() + OPERAND_BYTES).sum();
+    let heavier = base.with_value(|value| (value.len() > weight).then(|| value.to_vec()))?;
+    let Some(mut value) = heavier.filter(|_| base.entry().kind == Kind::Put) else {
+        return Ok(true);
+    };
+    // An operator that goes through the whole value is slow however short its operands are.
+    let operator = space.operator()?;
+    let nanos_to_write = value.len() as u128;
+    for operand in operands.iter().rev().take(TIMED_OPERANDS) {
+        let began = Instant::now();
+        let Ok(merged) = operator(Some(value), Entry::decode(operand).body) else { break };
+        if began.elapsed().as_nanos() * (operands.len() as u128) < nanos_to_write {
+            return Ok(false);
+        }
+        value = merged;
+    }
+    Ok(true)
+}
 
 /// A key's whole history as sized, plain payloads, oldest first: perhaps a value, then operands.
 pub(super) fn steps(base: Option<Found<'_>>, operands: &[&[u8]]) -> Result<Vec<u8>> {

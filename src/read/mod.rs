@@ -156,6 +156,19 @@ impl<'a> Stack<'a> {
         Ok(Some(Found { payload: payload.into(), table: None }))
     }
 
+    /// Whether it pays to replace the operands that `key` ends in by their result.
+    pub fn is_due_for_folding(&self, key: &[u8], now: Timestamp) -> Result<bool> {
+        let mut operands = Vec::new();
+        match self.history(key, &mut operands)? {
+            _ if operands.is_empty() => Ok(false),
+            // The operator must see no value that a fold would not show it.
+            Some(base) if !base.entry().is_dead(|| now) => {
+                fold::is_due(self.space, &base, &operands)
+            }
+            _ => Ok(true),
+        }
+    }
+
     /// The entry for `key`, if it is live. The clock is read only if something depends on it.
     #[inline]
     pub fn get_live(&self, key: &[u8], now: impl Fn() -> Timestamp) -> Result<Option<Found<'a>>> {

@@ -1,5 +1,9 @@
 //! Merge operators: counted once each, and kept when their operator is missing or refuses.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
 use firndb::{COUNTER, Db, ErrorKind, Keyspace, KeyspaceOptions, Options};
 use tempfile::tempdir;
 
@@ -113,5 +117,43 @@ fn batches_and_transactions_count_too() -> Outcome {
     let mut tx = db.transaction();
     tx.increment(&hits, "key", 2);
     assert_eq!((tx.counter(&hits, "key")?, db.snapshot().counter(&hits, "key")?), (7, 5));
+    Ok(())
+}
+
+#[test]
+fn merges_into_a_long_value_log_bytes_in_proportion_to_their_operands() -> Outcome {
+    const MERGES: usize = 3000;
+    let append = |value: Option<Vec<u8>>, operand: &[u8]| {
+        let mut value = value.unwrap_or_default();
+        value.extend(operand);
+        Ok(value)
+    };
+    let (_dir, db) = fresh(deferred(256 * MIB).merge_operator("concat", append))?;
+    let notes = notes(&db)?;
+    notes.put("list", vec![0; 2 * MIB])?;
+    let before = db.stats()?.log_bytes_written;
+    (0..MERGES).try_for_each(|_| notes.merge("list", [1; 100]))?;
+    // Folding at each 32nd would log ninety copies of the value.
+    assert!(db.stats()?.log_bytes_written - before < 20 * MIB as u64);
+    assert_eq!(notes.get("list")?.unwrap(), [vec![0; 2 * MIB], vec![1; 100 * MERGES]].concat());
+    Ok(())
+}
+
+#[test]
+fn a_read_never_has_many_operands_of_a_slow_operator_to_apply() -> Outcome {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = calls.clone();
+    let slow = move |value: Option<Vec<u8>>, _: &[u8]| {
+        counted.fetch_add(1, Relaxed);
+        std::thread::sleep(Duration::from_micros(100));
+        Ok(value.unwrap_or_default())
+    };
+    let (_dir, db) = fresh(deferred(256 * MIB).merge_operator("concat", slow))?;
+    let notes = notes(&db)?;
+    notes.put("document", vec![0; 100 * KIB])?;
+    (0..200).try_for_each(|_| notes.merge("document", "patch"))?;
+    calls.store(0, Relaxed);
+    notes.get("document")?;
+    assert!(calls.load(Relaxed) < 32);
     Ok(())
 }

@@ -14,8 +14,9 @@ use crate::version::catalog::{Catalog, Space};
 use crate::version::dead_ranges;
 use crate::wal::Record;
 
-/// A key that ends in this many merge operands gets them folded, so that reading it stays cheap.
-const OPERANDS_PER_FOLD: u32 = 32;
+/// A key that ends in this many merge operands may get them folded, so that reading it stays cheap. It is
+/// looked at again each time that their number doubles.
+const FEWEST_TO_FOLD: u32 = 32;
 
 impl Writer {
     /// Checks operations against the keyspaces as they are now.
@@ -63,8 +64,8 @@ impl Writer {
         self.catalog.policy.admit(name, amendment, self.last)
     }
 
-    /// Applies a commit that is in the log and has room in the memtable. Keys whose operands are
-    /// due to be folded go to `to_fold`.
+    /// Applies a commit that is in the log and has room in the memtable. Keys whose operands may
+    /// be due to be folded go to `to_fold`.
     #[inline]
     pub(super) fn apply_all(
         &mut self,
@@ -105,7 +106,7 @@ impl Writer {
         for (op, seq) in ops {
             self.last = seq;
             let operands = self.memtable.apply(op, seq);
-            if operands > 0 && operands.is_multiple_of(OPERANDS_PER_FOLD) {
+            if operands >= FEWEST_TO_FOLD && operands.is_power_of_two() {
                 to_fold(op.space, op.key);
             }
             match op.code {
