@@ -116,7 +116,7 @@ pub(crate) struct ReadState<'a> {
 pub(crate) struct KeyspaceState {
     space: Arc<Space>,
     runs: Arc<[Arc<Run>]>,
-    shared: (SmallVec<Arc<Memtable>, 4>, Seq),
+    shared: (Arc<[Arc<Memtable>]>, Seq),
     own: (Vec<Arc<Memtable>>, Seq),
     pub now: Timestamp,
     pub reads: Option<Arc<Mutex<Reads>>>,
@@ -160,13 +160,13 @@ impl ReadState<'_> {
     }
 
     pub fn narrowed_to(&self, binding: &Binding) -> Result<KeyspaceState> {
-        let Stack { shared: (memtables, seq), .. } = self.stack(binding)?;
+        self.stack(binding)?;
         let id = binding.id;
         let tree = self.view.version.tree(id);
         Ok(KeyspaceState {
             space: self.view.catalog.shared(id).unwrap_or(&binding.space).clone(),
             runs: tree.map_or_else(Arc::default, |tree| tree.runs.clone()),
-            shared: (memtables.iter().cloned().collect(), seq),
+            shared: (self.view.memtables.clone(), self.seq),
             own: (self.own.0.to_vec(), self.own.1),
             now: self.now,
             reads: self.reads.cloned(),

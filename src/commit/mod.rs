@@ -176,7 +176,7 @@ impl Pipeline {
         let context = &self.context;
         context.health.check_open()?;
         let writer = match wait {
-            Wait::Allowed | Wait::UnlessWithdrawn(_) => Some(self.writer.0.lock()),
+            Wait::Allowed | Wait::UnlessWithdrawn(_) => Some(self.writer.0.lock_with_backoff()),
             Wait::Never => self.writer.0.lock_soon(),
         };
         let Some(mut writer) = writer else { return Ok(Attempt::Busy) };
@@ -358,7 +358,7 @@ impl Pipeline {
     /// For a reader: a pipeline that nobody sees, in which to replay the logs of a newer manifest.
     pub fn successor(&self, version: Arc<Version>, catalog: Arc<Catalog>) -> Self {
         let view =
-            View { memtables: Vec::new(), version: version.clone(), catalog: catalog.clone() };
+            View { memtables: Arc::default(), version: version.clone(), catalog: catalog.clone() };
         let context = Context { published: Arc::new(Published::new(view)), ..self.context.clone() };
         Self::new(context, &version, catalog)
     }

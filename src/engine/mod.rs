@@ -97,7 +97,7 @@ impl Engine {
         let version = manifest.version.clone();
         let catalog = manifest.catalog.clone();
         let view =
-            View { memtables: Vec::new(), version: version.clone(), catalog: catalog.clone() };
+            View { memtables: Arc::default(), version: version.clone(), catalog: catalog.clone() };
         let published = Arc::new(Published::new(view));
         let alarms = Arc::new(Alarms::default());
         let lines = Lines::new(alarms.clone());

@@ -150,7 +150,8 @@ impl Moment {
             version.add_private(space, tables.collect());
         }
         let catalog = view.catalog.clone();
-        let spilled = Arc::new(View { memtables: Vec::new(), version: version.into(), catalog });
+        let spilled =
+            Arc::new(View { memtables: Arc::default(), version: version.into(), catalog });
         for pin in self.snapshots.iter().filter_map(Weak::upgrade) {
             pin.view.store(spilled.clone());
         }

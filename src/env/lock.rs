@@ -7,6 +7,10 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{self, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
+const BACKOFF: Duration = Duration::from_micros(1);
+/// Together they take about as long as going to sleep and being woken.
+const TRIES_BEFORE_SLEEP: usize = 8;
+
 #[derive(Debug, Default)]
 pub struct Mutex<T>(sync::Mutex<T>);
 
@@ -37,6 +41,25 @@ impl<T> Mutex<T> {
                 None
             })
         })
+    }
+
+    /// For a lock that threads take again and again, for under a microsecond. One that finds it taken leaves
+    /// it alone for a moment, so that the holder gets several turns before its data moves to another core.
+    #[inline]
+    pub fn lock_with_backoff(&self) -> MutexGuard<'_, T> {
+        self.try_lock().unwrap_or_else(|| self.back_off())
+    }
+
+    #[cold]
+    fn back_off(&self) -> MutexGuard<'_, T> {
+        let try_later = |_| {
+            let began = Instant::now();
+            while began.elapsed() < BACKOFF {
+                std::hint::spin_loop();
+            }
+            self.try_lock()
+        };
+        (0..TRIES_BEFORE_SLEEP).find_map(try_later).unwrap_or_else(|| self.lock())
     }
 
     pub fn into_inner(self) -> T {

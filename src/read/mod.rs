@@ -50,7 +50,7 @@ pub(crate) const OVERLAPPED_GETS: usize = 16;
 #[derive(Clone, Default)]
 pub(crate) struct View {
     /// Newest first. They hold every operation after `version.flushed`.
-    pub memtables: Vec<Arc<Memtable>>,
+    pub memtables: Arc<[Arc<Memtable>]>,
     pub version: Arc<Version>,
     pub catalog: Arc<Catalog>,
 }

@@ -96,7 +96,7 @@ impl Published {
                 view.version = version;
                 let sealed = view.memtables.iter().skip(1);
                 let unflushed = sealed.take_while(|memtable| memtable.base() >= flushed).count();
-                view.memtables.truncate(1 + unflushed);
+                view.memtables = view.memtables.iter().take(1 + unflushed).cloned().collect();
             }
         });
         // A bulk load has no commit to do this.

@@ -136,7 +136,7 @@ struct Boundary {
 impl Writer {
     pub fn new(context: &Context, version: &Version, catalog: Arc<Catalog>) -> Self {
         let memtable = MemtableWriter::empty();
-        context.published.change(|view| view.memtables = vec![memtable.memtable.clone()]);
+        context.published.change(|view| view.memtables = [memtable.memtable.clone()].into());
         Self {
             last: version.flushed,
             last_synced: version.flushed,
@@ -298,7 +298,7 @@ impl Writer {
     pub fn sealed(&self, context: &Context) -> Option<Sealed> {
         let boundary = self.boundary.as_ref()?;
         let mut cut = Cut { seq: boundary.seq, ..self.cut(context) };
-        cut.view.memtables.remove(0);
+        cut.view.memtables = cut.view.memtables[1..].into();
         cut.view.catalog = boundary.catalog.clone();
         // An operation takes more than a byte of a log.
         let gap = Gap { after: self.last, through: Seq(self.last.0 + self.logs.len()) };
@@ -381,8 +381,8 @@ impl Writer {
     fn replace_memtable(&mut self, context: &Context, next: MemtableWriter) {
         let sealed = std::mem::replace(&mut self.memtable, next);
         context.published.change(|view| {
-            let replaced = ..usize::from(sealed.is_empty());
-            view.memtables.splice(replaced, [self.memtable.memtable.clone()]);
+            let kept = view.memtables.iter().skip(sealed.is_empty().into());
+            view.memtables = [&self.memtable.memtable].into_iter().chain(kept).cloned().collect();
         });
         if !sealed.is_empty() {
             self.mark_boundary();
