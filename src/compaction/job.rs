@@ -375,12 +375,17 @@ pub(super) fn bytes_of<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> 
 
 /// The first tables, up to the one with which they reach `len` bytes.
 pub(super) fn up_to(tables: &[Arc<Table>], len: u64) -> &[Arc<Table>] {
+    first_to_reach(tables, len, |table| table.file.len)
+}
+
+/// The first items, up to the one with which their sizes reach `len`.
+pub(super) fn first_to_reach<T>(items: &[T], len: u64, size: impl Fn(&T) -> u64) -> &[T] {
     let mut bytes = 0;
-    let last = tables.iter().position(|table| {
-        bytes += table.file.len;
+    let last = items.iter().position(|item| {
+        bytes += size(item);
         bytes >= len
     });
-    last.map_or(tables, |last| &tables[..=last])
+    last.map_or(items, |last| &items[..=last])
 }
 
 /// Neighbours that have at least half of `len` bytes together, but for the last group.

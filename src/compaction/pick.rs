@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::job::{Action, Changes, Job, Site, bytes_of, span_of, up_to};
+use super::job::{Action, Changes, Job, Site, bytes_of, first_to_reach, span_of, up_to};
 use super::{Effort, Policy};
 use crate::env::clock::Timestamp;
 use crate::env::fs::DataFile;
@@ -86,12 +86,7 @@ pub(super) fn first_step<'a>(
     blobs: &'a [(FileNumber, u64)],
     policy: &Policy,
 ) -> &'a [(FileNumber, u64)] {
-    let mut bytes = 0;
-    let last = blobs.iter().position(|(_, used)| {
-        bytes += used;
-        bytes >= policy.step_len
-    });
-    last.map_or(blobs, |last| &blobs[..=last])
+    first_to_reach(blobs, policy.step_len, |&(_, used)| used)
 }
 
 /// Whether a good part of it has expired, or it holds on to one of the `sparse` blob files.

@@ -161,7 +161,9 @@ impl<'a> Merger<'a> {
 
     /// Lets the cache misses of all runs overlap, with each other and with the search of the memtables.
     fn prefetch(&self, target: &[u8]) {
-        if self.sources.len() < 2 {
+        // A guess in each of several runs costs more than it saves.
+        if let [only] = &self.sources[..] {
+            only.table_at(target).inspect(|table| table.prefetch_by_guess(target));
             return;
         }
         let tables = self.sources.iter().filter_map(|source| source.table_at(target));

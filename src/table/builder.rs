@@ -183,8 +183,9 @@ impl TableBuilder {
     fn drain(&mut self) -> Result<()> {
         let Self { store, encoder, staging, .. } = self;
         let may_retrain = !self.symbols_fixed;
-        staging.compress(|values, out| encoder.compress_short(store, values, may_retrain, out));
-        for (key, entry, is_newly_compressed) in staging.iter() {
+        let codec =
+            staging.compress(|values, out| encoder.compress_short(store, values, may_retrain, out));
+        for (key, entry, is_newly_compressed) in staging.iter(codec) {
             let has_new_codes = is_newly_compressed && entry.codec == Codec::Symbols;
             if let Some(symbols) = encoder.symbols.as_ref().filter(|_| has_new_codes) {
                 self.symbol_usage.note(entry.body, symbols);

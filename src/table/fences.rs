@@ -68,6 +68,14 @@ impl Fences {
         low
     }
 
+    /// How far `key` seems to lie from fence `at` to the next, from 0 to 1.
+    #[inline]
+    pub fn fraction(&self, at: usize, key: &[u8]) -> Option<f32> {
+        let &[low, high] = self.heads.get(at..)?.first_chunk()?;
+        let past_low = head(key.get(self.prefix_len..)?).checked_sub(low)?;
+        (low < high).then(|| past_low as f32 / (high - low) as f32)
+    }
+
     #[inline]
     fn heads_up_to(&self, wanted: u64) -> usize {
         let past_first = self.heads.first().and_then(|&first| wanted.checked_sub(first));

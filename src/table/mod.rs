@@ -6,7 +6,7 @@
 //! The entries are in data blocks of a few hundred bytes. A *partition* is up to 32 of them, with an
 //! index block and a filter. Only the list of partitions is kept on the heap, as far as memory allows.
 //! All else is read from the file each time, and checked whenever an answer rests on it, so there is
-//! no cache to size or to go bad.
+//! no block cache to size or to go bad.
 
 pub(crate) mod blob;
 mod block;
@@ -67,6 +67,9 @@ use crate::key::order::{KeyRange, containing};
 
 /// No data block is larger: it has 16 KiB of entries or one entry, and a key has at most 64 KiB.
 const MAX_BLOCK_LEN: usize = 128 << 10;
+
+/// Between two and three data blocks.
+const GUESS_LEN: usize = 1536;
 
 /// What a table's name says, or its pack's directory. It orders tables for a repair.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -280,12 +283,16 @@ impl Table {
         self.weight() / partitions.count.max(1) as u64 * within as u64
     }
 
+    /// The partition for `key`, if finding it takes no read of the file.
+    #[inline]
+    fn peek_partition(&self, key: &[u8]) -> Option<Partition> {
+        let partitions = Some(&self.meta.get()?.partitions).filter(|it| !it.is_thinned())?;
+        partitions.find(&self.file, key).ok()?
+    }
+
     /// Starts loading the filter line and index block that [`Self::locate`] will read.
     pub fn prefetch_index(&self, key: &[u8], hash: KeyHash) {
-        if let Ok(Meta { partitions, .. }) = self.meta()
-            && !partitions.is_thinned()
-            && let Ok(Some(partition)) = partitions.find(&self.file, key)
-        {
+        if let Some(partition) = self.peek_partition(key) {
             self.prefetch(Extent::of_filter_line(&partition, hash));
             self.prefetch(Extent::of_index_block(&partition));
         }
@@ -293,12 +300,22 @@ impl Table {
 
     /// Starts loading the index block that a seek to `key` will read.
     pub fn prefetch_seek(&self, key: &[u8]) -> Option<SeekLead<'_>> {
-        let partitions = Some(&self.meta.get()?.partitions).filter(|it| !it.is_thinned())?;
-        let partition = partitions.find(&self.file, key).ok()??;
+        let partition = self.peek_partition(key)?;
         let index_at = Extent::of_index_block(&partition);
         self.prefetch(index_at);
         self.prefetch_data(&partition);
         Some(SeekLead { table: self, index_at })
+    }
+
+    /// Starts loading that index block, and the data blocks that a short scan from `key` would read if the
+    /// keys around it were evenly spread. Where they are, that spares a seek one wait for memory.
+    pub fn prefetch_by_guess(&self, key: &[u8]) {
+        if let (Some(meta), Some(partition)) = (self.meta.get(), self.peek_partition(key)) {
+            self.prefetch(Extent::of_index_block(&partition));
+            let offset =
+                meta.partitions.guess(&partition, key).saturating_sub(GUESS_LEN as u64 / 3);
+            self.prefetch(Extent { offset, len: GUESS_LEN });
+        }
     }
 
     #[inline]

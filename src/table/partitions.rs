@@ -152,6 +152,14 @@ impl Partitions {
         self.search(file, kept, |_, fence| compare(fence, key).is_le()).map(Some)
     }
 
+    /// Where in the file `key` would be, if the keys of its partition were evenly spread. Not for a
+    /// list that is thinned.
+    #[inline]
+    pub fn guess(&self, Partition { number, start, end }: &Partition, key: &[u8]) -> u64 {
+        let fraction = self.fences.fraction(*number, key);
+        u64::from(start.data) + ((end.data - start.data) as f32 * fraction.unwrap_or(0.5)) as u64
+    }
+
     /// `number` is below the count.
     #[inline]
     pub fn get(&self, file: &DataFile, number: usize) -> Result<Partition> {

@@ -10,8 +10,6 @@ pub(super) struct Staging {
     compressed: Vec<u8>,
     /// Where each compressed value ends.
     ends: Vec<u64>,
-    /// That of the compressed values, once there are any.
-    codec: Option<Codec>,
 }
 
 struct Staged {
@@ -43,21 +41,21 @@ impl Staging {
     pub fn compress(
         &mut self,
         compress: impl FnOnce(&Vec<&[u8]>, (&mut Vec<u8>, &mut Vec<u64>)) -> Codec,
-    ) {
+    ) -> Codec {
         let wanted = as_staged(&self.bytes, &self.entries).filter(|&(.., to_compress)| to_compress);
         let values = wanted.map(|(_, entry, _)| entry.body).collect();
-        self.codec = Some(compress(&values, (&mut self.compressed, &mut self.ends)));
+        compress(&values, (&mut self.compressed, &mut self.ends))
     }
 
-    /// Each key and its entry, compressed if that has made it shorter, and whether it has.
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Entry<'_>, bool)> {
+    /// Each key and its entry, compressed by `codec` if that has made it shorter, and whether it has.
+    pub fn iter(&self, codec: Codec) -> impl Iterator<Item = (&[u8], Entry<'_>, bool)> {
         let mut ends = self.ends.iter().map(|&end| end as usize);
         let mut start = 0;
         as_staged(&self.bytes, &self.entries).map(move |(key, entry, to_compress)| {
             let end = if to_compress { ends.next() } else { None };
             let body = end.map(|end| &self.compressed[std::mem::replace(&mut start, end)..end]);
-            match body.filter(|body| body.len() < entry.body.len()).zip(self.codec) {
-                Some((body, codec)) => (key, Entry { codec, body, ..entry }, true),
+            match body.filter(|body| body.len() < entry.body.len()) {
+                Some(body) => (key, Entry { codec, body, ..entry }, true),
                 None => (key, entry, false),
             }
         })

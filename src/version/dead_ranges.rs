@@ -48,8 +48,12 @@ impl DeadRange {
 
     /// Whether it holds the first key which a scan from `edge` could meet.
     fn is_entered_at(&self, edge: &[u8], direction: Direction) -> bool {
-        let is_above = |bound: &[u8]| is_above(compare_edges(bound, edge), direction);
-        is_above(&self.range.end) && !is_above(&self.range.start)
+        is_above(compare_edges(&self.range.end, edge), direction) && self.starts_by(edge, direction)
+    }
+
+    #[inline]
+    fn starts_by(&self, edge: &[u8], direction: Direction) -> bool {
+        !is_above(compare_edges(&self.range.start, edge), direction)
     }
 }
 
@@ -216,7 +220,7 @@ impl Known {
     /// The range that holds the first key which a scan from `edge` could meet.
     fn entered_at(&self, edge: &[u8], direction: Direction) -> Option<&ByEnd> {
         let first = self.first_ending(edge, |order| is_above(order, direction))?;
-        (!is_above(compare_edges(&first.dead().range.start, edge), direction)).then_some(first)
+        first.dead().starts_by(edge, direction).then_some(first)
     }
 
     fn first_touching(&self, range: &KeyRange) -> Option<&ByEnd> {
