@@ -55,7 +55,11 @@ impl Binding {
 
     #[inline(always)]
     pub fn value_of<V: ValueType>(&self, key: &[u8], found: &Found<'_>) -> Result<V::Owned> {
-        found.with_value(|value| self.decode::<V>(key, value, Bytes::copy_from_slice))?
+        found.with_shared_value(|value, shared| {
+            let own =
+                |value: &[u8]| shared.cloned().unwrap_or_else(|| Bytes::copy_from_slice(value));
+            self.decode::<V>(key, value, own)
+        })?
     }
 
     #[inline]

@@ -16,6 +16,7 @@ pub(crate) mod repack;
 mod rewrite;
 #[cfg(all(test, not(miri)))]
 mod simulation;
+mod sorted_load;
 mod sweep;
 
 pub(crate) use flush::{Haste, newest_table, write_memtables};
@@ -23,4 +24,5 @@ pub(crate) use job::{Job, Site};
 pub(crate) use output::Output;
 pub(crate) use pick::{debt, next_expiry, pick};
 pub(crate) use policy::{Effort, Policy};
+pub(crate) use sorted_load::SortedLoad;
 pub(crate) use sweep::Sweep;

@@ -47,6 +47,15 @@ impl Output {
             symbols: model.and_then(|table| table.meta().ok()?.symbols.clone()),
             sample: Sample::default(),
         };
+        Self::of(store, blueprint)
+    }
+
+    /// For later keys of a bulk load, with the symbols that this has come to.
+    pub(super) fn successor(&self) -> Self {
+        Self::of(&self.store, self.blueprint.clone())
+    }
+
+    fn of(store: &Arc<Store>, blueprint: Blueprint) -> Self {
         Self {
             store: store.clone(),
             blueprint,
@@ -164,10 +173,11 @@ impl Output {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Vec<Draft>> {
+    /// Ends the current table, and gives up all tables so far. Later keys start another.
+    pub fn finish(&mut self) -> Result<Vec<Draft>> {
         for split_key in std::mem::take(&mut self.split_keys).iter().chain([&KeyRange::all().end]) {
             self.cut(split_key)?;
         }
-        Ok(self.drafts)
+        Ok(std::mem::take(&mut self.drafts))
     }
 }

@@ -165,7 +165,7 @@ impl Engine {
     }
 
     #[inline]
-    pub fn health(&self) -> &Health {
+    pub fn health(&self) -> &Arc<Health> {
         &self.parts.health
     }
 

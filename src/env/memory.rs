@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::cache::Cache;
 use super::lock::Mutex;
 
 /// A memory limit that several databases share. Clones stand for the same one.
@@ -23,12 +24,18 @@ pub struct SharedMemory {
     limit: usize,
     totals: Arc<Counters>,
     scratch: Arc<Mutex<()>>,
+    cache: Arc<Cache>,
 }
 
 impl SharedMemory {
     /// A limit of this many bytes, as for [`Options::memory_limit`](crate::Options::memory_limit).
     pub fn new(bytes: usize) -> Self {
-        Self { limit: bytes, totals: Arc::default(), scratch: Arc::default() }
+        Self {
+            limit: bytes,
+            totals: Arc::default(),
+            scratch: Arc::default(),
+            cache: Arc::default(),
+        }
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -49,9 +56,13 @@ pub(crate) enum Item {
     /// The length of tables on the disk, by which they share the memory for indexes.
     TableFiles,
     DeadRanges,
+    /// Large values in the cache.
+    Values,
+    /// The entries of a bulk load that a second thread is to write.
+    LoadBuffers,
 }
 
-type Counters = [AtomicU64; 6];
+type Counters = [AtomicU64; 8];
 
 /// One database's use of a limit.
 pub(crate) struct Account {
@@ -71,6 +82,10 @@ impl Account {
     /// Of all databases that share the limit.
     pub fn total(&self, item: Item) -> u64 {
         self.shared.totals[item as usize].load(Relaxed)
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.shared.cache
     }
 
     /// Does work that takes some mebibytes for a moment, while no other thread under the limit does.

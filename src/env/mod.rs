@@ -1,5 +1,6 @@
 //! Files, the clock, threads and budgets: the only contact with the outside.
 
+pub(crate) mod cache;
 pub(crate) mod clock;
 pub(crate) mod cpu;
 pub(crate) mod fs;

@@ -1,10 +1,12 @@
-//! Shares a list of tasks among a few short-lived threads.
+//! Short-lived threads that share a caller's work.
 
 use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use std::sync::mpsc::{self, SendError};
+use std::thread::{self, JoinHandle};
 
 use crate::env::lock::Mutex;
+use crate::env::process::Origin;
 use crate::error::Result;
 
 /// The most helpers that the process has at once. With the pool's threads they make 16.
@@ -25,6 +27,47 @@ impl Drop for Permit {
     fn drop(&mut self) {
         HELPERS.fetch_sub(1, Relaxed);
     }
+}
+
+/// Work that goes on beside its caller's. Dropping it waits for that.
+pub(crate) struct Helper<R> {
+    thread: Option<JoinHandle<R>>,
+    /// Of work for which there was no thread.
+    result: Option<R>,
+    origin: Origin,
+}
+
+impl<R: Send + 'static> Helper<R> {
+    /// If no thread can be had, it does the work before it returns.
+    pub fn start<W: FnOnce() -> R + Send + 'static>(work: W) -> Self {
+        let (sender, receiver) = mpsc::channel::<W>();
+        let serve = move |_permit: Permit| receiver.recv().expect("the work is sent next")();
+        let spawn = |permit| helper_thread().spawn(move || serve(permit)).ok();
+        let thread = Permit::new().and_then(spawn);
+        let result = sender.send(work).err().map(|SendError(work)| work());
+        Self { thread, result, origin: Origin::here() }
+    }
+
+    /// Not for a forked child.
+    pub fn join(mut self) -> R {
+        match self.thread.take() {
+            Some(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
+            None => self.result.take().expect("there is one or the other"),
+        }
+    }
+}
+
+impl<R> Drop for Helper<R> {
+    fn drop(&mut self) {
+        match self.thread.take() {
+            Some(thread) if !self.origin.is_forked() => drop(thread.join()),
+            thread => std::mem::forget(thread),
+        }
+    }
+}
+
+fn helper_thread() -> thread::Builder {
+    thread::Builder::new().name("firndb-write".into())
 }
 
 /// How many threads of the process can run at once.
@@ -52,8 +95,7 @@ pub(crate) fn map<T: Send, R: Send>(
     };
     let shares = thread::scope(|scope| {
         // A thread that cannot be started leaves its share to the others.
-        let start =
-            |_| thread::Builder::new().name("firndb-write".into()).spawn_scoped(scope, share);
+        let start = |_| helper_thread().spawn_scoped(scope, share);
         let helpers: Vec<_> = permits.iter().flat_map(start).collect();
         let own = share();
         let joined = helpers.into_iter().map(|h| h.join().unwrap_or_else(|p| resume_unwind(p)));

@@ -2,7 +2,8 @@
 //!
 //! Three eighths go to memtables. Tables get one eighth, and so do the memtables that snapshots
 //! hold. What those take beyond that comes out of the memtables' part. The rest is for the table
-//! writers of a flush and a compaction, symbol training, dead ranges and the manifest.
+//! writers of a flush and a compaction, symbol training, dead ranges and the manifest. What all those
+//! are sure to leave free holds large values.
 
 use super::memory::{Account, Item};
 
@@ -91,7 +92,8 @@ impl Sizes {
         let tables = (account.total(Item::Tables) + account.total(Item::Indexes)) as usize;
         let held = own.saturating_sub(in_view);
         let excess = tables.saturating_sub(eighth) + held.saturating_sub(self.held_memtables());
-        let all = (3 * eighth).saturating_sub(excess).max(eighth);
+        let loads = account.total(Item::LoadBuffers) as usize;
+        let all = (3 * eighth).saturating_sub(excess + loads).max(eighth);
         let part = match account.total(Item::Writers) as usize {
             ..=1 => all,
             writers => {
@@ -113,6 +115,20 @@ impl Sizes {
             ..=1 => usize::MAX,
             writers => self.eighth() / writers,
         }
+    }
+
+    /// What the cached values of all databases under the limit may take.
+    pub fn cached_values(&self, account: &Account) -> usize {
+        let memtables = match account.total(Item::Writers) {
+            ..=1 => self.all_memtables(),
+            _ => 3 * self.eighth(),
+        };
+        let memtables =
+            (memtables + self.held_memtables()).max(account.total(Item::Memtables) as usize);
+        let others = [Item::Tables, Item::Indexes, Item::DeadRanges, Item::LoadBuffers];
+        let others: usize = others.into_iter().map(|item| account.total(item) as usize).sum();
+        let table_writers = self.eighth() + 16 * MIB;
+        self.memory_limit.saturating_sub(memtables + others + table_writers)
     }
 
     /// What the dead ranges of one database may take.

@@ -36,6 +36,7 @@ impl Stats {
             ("firndb_memory_limit_bytes", self.memory_limit as f64),
             ("firndb_memtable_bytes", self.memtable_bytes as f64),
             ("firndb_index_bytes", self.index_bytes as f64),
+            ("firndb_cache_bytes", self.cache_bytes as f64),
             ("firndb_snapshots", self.snapshots as f64),
             (
                 "firndb_oldest_snapshot_seconds",

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::SuspectRange;
 use crate::compaction::debt;
 use crate::engine::Engine;
+use crate::env::memory::Item;
 use crate::env::meters::Latency;
 use crate::error::{Error, Result};
 use crate::format::number::Position;
@@ -62,6 +63,8 @@ pub struct Stats {
     pub memtable_bytes: usize,
     /// The heap that tables take for their indexes.
     pub index_bytes: usize,
+    /// The heap that large values take, which are kept so that reads need not decompress them again.
+    pub cache_bytes: usize,
     /// The size of the log files.
     pub log_bytes: u64,
     /// The size of the files in which flushed commits are kept for feeds.
@@ -162,6 +165,7 @@ impl Stats {
             memory_limit: store.sizes.memory_limit,
             memtable_bytes: view.memtable_bytes(),
             index_bytes: store.heap_bytes(),
+            cache_bytes: store.memory.own(Item::Values) as usize,
             log_bytes: status.all_log_bytes(),
             history_bytes: engine.manifest().kept.iter().map(|kept| kept.file.len).sum(),
             history_limit: view.catalog.policy.limit,

@@ -20,6 +20,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 pub(crate) use fold::fold as fold_steps;
@@ -105,17 +106,27 @@ impl Found<'_> {
         Entry::decode(&self.payload)
     }
 
-    /// Lends the value: where it lies if it is plain, and otherwise in the thread's buffer.
+    /// Lends the value.
     #[inline]
     pub fn with_value<R>(&self, with: impl FnOnce(&[u8]) -> R) -> Result<R> {
+        self.with_shared_value(|value, _| with(value))
+    }
+
+    /// Lends the value: where it lies if it is plain, and otherwise in the thread's buffer or the cache.
+    /// From the cache it comes with bytes to keep, which need no copy.
+    #[inline]
+    pub fn with_shared_value<R>(&self, with: impl FnOnce(&[u8], Option<&Bytes>) -> R) -> Result<R> {
         thread_local!(static BUFFER: RefCell<ValueBuffer> = const { RefCell::new(ValueBuffer::new()) });
         let entry = self.entry();
         let Some(table) = self.table.filter(|_| !entry.is_plain()) else {
-            return Ok(with(entry.body));
+            return Ok(with(entry.body, None));
         };
         let mut with = Some(with);
         let mut lend = |buffer: &mut ValueBuffer| {
-            let result = table.expand(entry, buffer).map(|()| with.take().map(|with| with(buffer)));
+            let result = table.expand_or_share(entry, buffer).map(|shared| {
+                let value = shared.as_deref().unwrap_or(buffer);
+                with.take().map(|with| with(value, shared.as_ref()))
+            });
             if buffer.capacity() > 128 << 10 {
                 *buffer = ValueBuffer::new();
             }

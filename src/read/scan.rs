@@ -31,6 +31,12 @@ enum Look {
     Covered,
 }
 
+enum Value {
+    InSource,
+    InBuffer,
+    Cached(Bytes),
+}
+
 pub(crate) struct Scan<'a> {
     stack: Stack<'a>,
     bounds: &'a KeyRange,
@@ -48,9 +54,9 @@ pub(crate) struct Scan<'a> {
     bounded: bool,
     /// While this has an entry, that is the current one, and the merger stands on its last.
     batch: DecodedBatch,
-    /// The value, unless it lies plain in its source.
+    /// Where the value of an entry that was decoded alone is.
+    value: Value,
     buffer: ValueBuffer,
-    buffered: bool,
     expiry: Option<Timestamp>,
 }
 
@@ -68,8 +74,8 @@ impl<'a> Scan<'a> {
             position: Position::Fresh,
             bounded: true,
             batch: DecodedBatch::default(),
+            value: Value::InSource,
             buffer: ValueBuffer::default(),
-            buffered: false,
             expiry: None,
         }
     }
@@ -96,7 +102,17 @@ impl<'a> Scan<'a> {
 
     fn single_entry(&self) -> Option<(&[u8], &[u8])> {
         let key = self.key()?;
-        Some((key, if self.buffered { &self.buffer } else { self.merger.current()?.1.body }))
+        let value = match &self.value {
+            Value::InSource => self.merger.current()?.1.body,
+            Value::InBuffer => &self.buffer,
+            Value::Cached(value) => value,
+        };
+        Some((key, value))
+    }
+
+    /// For an entry that was decoded alone: its value, if that can be kept without a copy.
+    pub fn shared_value(&self) -> Option<&Bytes> {
+        if let Value::Cached(value) = &self.value { Some(value) } else { None }
     }
 
     pub fn expiry(&self) -> Option<Timestamp> {
@@ -263,10 +279,17 @@ impl<'a> Scan<'a> {
         if entry.is_dead(|| self.now) {
             return Ok(false);
         }
-        (self.buffered, self.expiry) = (self.keys_only || !entry.is_plain(), entry.time);
-        if let Some(table) = table.filter(|_| self.buffered && !self.keys_only) {
-            table.expand(entry, &mut self.buffer)?;
-        }
+        self.expiry = entry.time;
+        self.value = match table.filter(|_| !entry.is_plain()) {
+            _ if self.keys_only => {
+                self.buffer.set(&[]);
+                Value::InBuffer
+            }
+            Some(table) => table
+                .expand_or_share(entry, &mut self.buffer)?
+                .map_or(Value::InBuffer, Value::Cached),
+            None => Value::InSource,
+        };
         Ok(true)
     }
 
@@ -278,7 +301,8 @@ impl<'a> Scan<'a> {
             return Ok(false);
         };
         self.buffer.set(if self.keys_only { &[] } else { folded.body });
-        (self.buffered, self.expiry) = (true, folded.time);
+        self.value = Value::InBuffer;
+        self.expiry = folded.time;
         Ok(true)
     }
 }

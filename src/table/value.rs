@@ -3,8 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::blob::BlobPointer;
-use super::{Symbols, Table};
+use super::{Store, Symbols, Table};
+use crate::env::cpu;
 use crate::env::fs::DataFile;
 use crate::error::{Error, Result};
 use crate::format::encoding::Decoder;
@@ -80,6 +83,41 @@ impl Table {
         })
     }
 
+    /// As [`Self::expand`], for reads by key and scans, which need not see what the disk has now. A value that the
+    /// cache has or takes is returned, and `out` is then left alone.
+    #[inline(always)]
+    pub fn expand_or_share(
+        &self,
+        entry: Entry<'_>,
+        out: &mut ValueBuffer,
+    ) -> Result<Option<Bytes>> {
+        if entry.in_blob && entry.codec == Codec::Lz4 {
+            return self.read_through_cache(entry.body, out);
+        }
+        self.expand(entry, out).map(|()| None)
+    }
+
+    #[inline(never)]
+    fn read_through_cache(&self, body: &[u8], out: &mut ValueBuffer) -> Result<Option<Bytes>> {
+        let (pointer, file) = self.follow(body)?;
+        if let Some(value) = file.cached.get(pointer.offset) {
+            cpu::prefetch_all(&value);
+            return Ok(Some(value));
+        }
+        let stored = self.read_blob(body)?;
+        let (len, block) = self.lz4_parts(&stored)?;
+        let Store { sizes, memory, .. } = &*self.store;
+        let capacity = sizes.cached_values(memory);
+        if !memory.cache().wants(len, capacity, memory) {
+            return self.expand_lz4(len, block, out).map(|()| None);
+        }
+        let mut own = ValueBuffer { room: vec![0; len], len: 0 };
+        self.expand_lz4(len, block, &mut own)?;
+        let value = Bytes::from(own.room);
+        memory.cache().insert((&file.cached, pointer.offset), value.clone(), capacity, memory);
+        Ok(Some(value))
+    }
+
     /// Replaces the contents of `out` with the value of one of this table's entries.
     #[inline(always)]
     pub fn expand(&self, entry: Entry<'_>, out: &mut ValueBuffer) -> Result<()> {
@@ -99,9 +137,26 @@ impl Table {
         };
         match entry.codec {
             Codec::Plain => out.set(&stored),
-            Codec::Lz4 => decompress_lz4(Decoder(&stored), out).ok_or_else(|| self.bad_value())?,
+            Codec::Lz4 => {
+                let (len, block) = self.lz4_parts(&stored)?;
+                self.expand_lz4(len, block, out)?;
+            }
             Codec::Symbols => return Err(self.bad_value()),
         }
+        Ok(())
+    }
+
+    /// The length of a value, and its LZ4 block.
+    fn lz4_parts<'s>(&self, stored: &'s [u8]) -> Result<(usize, &'s [u8])> {
+        let mut input = Decoder(stored);
+        // LZ4 cannot expand further than this, so a forged length allocates no more than that.
+        let len = input.varint().filter(|&len: &usize| len / 255 <= input.0.len());
+        Ok((len.ok_or_else(|| self.bad_value())?, input.0))
+    }
+
+    fn expand_lz4(&self, len: usize, block: &[u8], out: &mut ValueBuffer) -> Result<()> {
+        let written = lz4_flex::block::decompress_into(block, out.room(len));
+        out.len = written.ok().filter(|&written| written == len).ok_or_else(|| self.bad_value())?;
         Ok(())
     }
 
@@ -114,12 +169,4 @@ impl Table {
     pub fn bad_value(&self) -> Error {
         self.file.corrupt(0, "a value in an intact block is malformed")
     }
-}
-
-/// Reads a varint length and an LZ4 block.
-fn decompress_lz4(mut input: Decoder<'_>, out: &mut ValueBuffer) -> Option<()> {
-    // LZ4 cannot expand further than this, so a forged length allocates no more than that.
-    let len = input.varint().filter(|&len: &usize| len / 255 <= input.0.len())?;
-    out.len = lz4_flex::block::decompress_into(input.0, out.room(len)).ok()?;
-    (out.len == len).then_some(())
 }

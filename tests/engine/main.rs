@@ -10,6 +10,7 @@ mod bad_input;
 mod batches;
 #[cfg(target_os = "linux")]
 mod budgets;
+mod cache;
 mod clock;
 mod close;
 mod concurrency;
@@ -41,6 +42,7 @@ mod runner;
 #[cfg(feature = "object-store")]
 mod s3;
 mod scans;
+mod shared_work;
 mod sizes;
 mod space;
 mod support;

@@ -218,3 +218,41 @@ fn what_a_later_scan_skipped_as_expired_stays_in_a_snapshot() -> Outcome {
     assert_eq!([(); 2].map(|()| snapshot.iter(&space).count()), [21, 21]);
     Ok(())
 }
+
+#[test]
+fn snapshots_keep_their_ends_among_later_appends_and_overwrites() -> Outcome {
+    let (_dir, db) = fresh(deferred(64 * MIB))?;
+    let space = db.typed_keyspace::<u64>("data")?;
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut model = BTreeMap::new();
+    let mut moments = Vec::new();
+    for n in 0..3000_u64 {
+        let key = [2 * n, 2 * n, 7, rng.u64(..=2 * n)][rng.usize(..4)];
+        space.put(key, n.to_be_bytes())?;
+        model.insert(key, firndb::Bytes::from(n.to_be_bytes().to_vec()));
+        if n % 97 == 0 {
+            moments.push((db.snapshot(), Vec::from_iter(model.clone())));
+        }
+    }
+    for (snapshot, mut expected) in moments {
+        assert_eq!(all(snapshot.iter(&space)), expected);
+        expected.reverse();
+        assert_eq!(all(snapshot.iter(&space).rev()), expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn many_seeks_have_the_sealed_memtables_flushed() -> Outcome {
+    let (_dir, db) = fresh(deferred(256 * MIB))?;
+    let space = db.typed_keyspace::<u64>("data")?;
+    (0..3000).try_for_each(|n| space.put(scattered(n), [0; 100]))?;
+    eventually("there is a table", || {
+        // These keep it from resting, which would flush them too.
+        space.put(0, "").unwrap();
+        assert_eq!((0..1000).filter_map(|n| space.range(scattered(n)..).next()).count(), 1000);
+        db.stats().unwrap().table_bytes_written > 0
+    });
+    assert!(db.stats().unwrap().commits < 20_000);
+    Ok(())
+}

@@ -117,7 +117,8 @@ impl<K: KeyType, V: ValueType> Iter<K, V> {
             return Ok(Some((owned_key, walk.binding().decode::<V>(key, value, own)?)));
         }
         let owned_key = K::from_encoded(key, |key| self.chunks.copy(key, value.len()))?;
-        let own = |value: &[u8]| self.chunks.copy(value, 0);
+        let shared = scan.shared_value().cloned();
+        let own = |value: &[u8]| shared.unwrap_or_else(|| self.chunks.copy(value, 0));
         Ok(Some((owned_key, walk.binding().decode::<V>(key, value, own)?)))
     }
 }

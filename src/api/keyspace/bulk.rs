@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Expiry, Keyspace};
-use crate::compaction::{Output, newest_table};
+use crate::compaction::{Output, SortedLoad, newest_table};
 use crate::error::{Error, Result};
 use crate::format::ops::check_sizes;
 use crate::key::{AsKey, KeyType};
@@ -26,10 +26,11 @@ use crate::value::{AsValue, ValueType};
 /// ```
 #[must_use = "nothing is stored until `commit`"]
 pub struct BulkLoad<K = crate::Raw, V = crate::Raw> {
-    keyspace: Keyspace<K, V>,
     /// After an error in writing, the load can only fail.
-    output: Result<Output>,
+    load: Result<SortedLoad>,
     last_key: Option<Vec<u8>>,
+    /// Last, so that the load has ended before a final handle closes the database.
+    keyspace: Keyspace<K, V>,
 }
 
 impl<K: KeyType, V: ValueType> Keyspace<K, V> {
@@ -38,8 +39,10 @@ impl<K: KeyType, V: ValueType> Keyspace<K, V> {
         let (seq, view) = self.engine().published().load();
         self.engine().health().check_writable()?;
         let stack = view.stack(self.binding.id, seq)?;
-        let output = Output::new(self.engine().store(), stack.space, seq, newest_table(stack.runs));
-        Ok(BulkLoad { keyspace: self.clone(), output: Ok(output), last_key: None })
+        let store = self.engine().store();
+        let output = Output::new(store, stack.space, seq, newest_table(stack.runs));
+        let load = SortedLoad::new(store.clone(), self.engine().health().clone(), output);
+        Ok(BulkLoad { load: Ok(load), last_key: None, keyspace: self.clone() })
     }
 }
 
@@ -68,9 +71,8 @@ impl<K: KeyType, V: ValueType> BulkLoad<K, V> {
                 ));
             }
             key.clone_into(self.last_key.get_or_insert_default());
-            let output = self.output.as_mut().map_err(|error| error.clone())?;
-            let added = output.builder_for(key).and_then(|builder| builder.add(key, entry));
-            added.inspect_err(|error| self.output = Err(error.clone()))
+            let load = self.load.as_mut().map_err(|error| error.clone())?;
+            load.add(key, entry).inspect_err(|error| self.load = Err(error.clone()))
         })
     }
 
@@ -78,7 +80,7 @@ impl<K: KeyType, V: ValueType> BulkLoad<K, V> {
     pub fn commit(self) -> Result<()> {
         let engine = self.keyspace.engine();
         engine.health().check_writable()?;
-        engine.ingest(self.keyspace.binding.id, self.output?.finish()?)
+        engine.ingest(self.keyspace.binding.id, self.load?.finish()?)
     }
 }
 

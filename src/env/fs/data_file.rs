@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 use super::StoredFile;
+use crate::env::cache::Shelf;
 use crate::env::cpu;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::encoding::{CHECKSUM_LEN, Place};
@@ -23,6 +24,8 @@ pub(crate) struct DataFile {
     pub len: u64,
     /// The number under which it was written, which seeds its checksums.
     pub salt: FileNumber,
+    /// For a blob file: those of its values that the cache holds.
+    pub cached: Shelf,
     damage: OnceLock<Box<Error>>,
 }
 
@@ -41,6 +44,7 @@ impl DataFile {
             start,
             len: end - start,
             salt,
+            cached: Shelf::default(),
             damage: OnceLock::new(),
         }
     }

@@ -92,7 +92,7 @@ impl<'a> Replay<'a> {
         if !piece.is_load {
             return self.commit(Piece { bytes: &partial.bytes, ..piece }, target, malformed);
         }
-        let (space, output) =
+        let (space, mut output) =
             partial.load.filter(|_| partial.bytes.is_empty()).ok_or_else(malformed)?;
         self.go_to_start_of(piece)?;
         self.engine.ingest(space, output.finish()?)?;
