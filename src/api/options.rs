@@ -31,8 +31,8 @@ impl Options {
         self
     }
 
-    /// The most heap, in bytes, for memtables, indexes and compaction together, over all keyspaces.
-    /// The default is 256 MiB.
+    /// The most heap, in bytes, for memtables, indexes, compaction and cached large values together, over
+    /// all keyspaces. The default is 256 MiB.
     ///
     /// It holds from 16 MiB up; under 64 KiB is refused. Outside it are mapped files, what the
     /// caller holds (values, batches, and the memtables that an iterator or a `transact` keeps alive),
