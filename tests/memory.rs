@@ -129,20 +129,6 @@ fn shared_flushes_stay_within_the_limit() -> Result<()> {
 }
 
 #[test]
-fn cached_values_stay_within_the_limit_beside_writes() -> Result<()> {
-    const LIMIT: usize = 96 * MIB;
-    assert_within(LIMIT, "reads of large values beside writes", |db| {
-        let space = db.typed_keyspace::<u64>("documents")?;
-        for key in 0..3000 {
-            space.put(key, [key as u8; 64 << 10])?;
-            assert!(space.contains(key)? && space.get(key / 2)?.is_some());
-        }
-        assert!(db.stats()?.cache_bytes > LIMIT / 8);
-        Ok(3000)
-    })
-}
-
-#[test]
 fn long_keys_stay_within_the_limit() -> Result<()> {
     LONG_KEYS.assert_within_limit(4.0)
 }

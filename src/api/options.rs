@@ -98,6 +98,9 @@ impl Options {
     /// the reason why there is none. Operands come in commit order. It may run more than once for
     /// an operand and on any thread, so it must be a pure function that does not call the database.
     ///
+    /// Change a long value in place. If each operand costs a pass over the value, the result is logged
+    /// after every 32, to keep reads quick.
+    ///
     /// ```
     /// # use firndb::{Db, Keyspace, KeyspaceOptions};
     /// # let dir = tempfile::tempdir()?;

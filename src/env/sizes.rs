@@ -123,8 +123,10 @@ impl Sizes {
             ..=1 => self.all_memtables(),
             _ => 3 * self.eighth(),
         };
-        let memtables =
+        let with_held =
             (memtables + self.held_memtables()).max(account.total(Item::Memtables) as usize);
+        // Cached values settle in the gaps that memtables leave, and glibc then keeps up to twice as much again.
+        let memtables = with_held.max(3 * self.all_memtables());
         let others = [Item::Tables, Item::Indexes, Item::DeadRanges, Item::LoadBuffers];
         let others: usize = others.into_iter().map(|item| account.total(item) as usize).sum();
         let table_writers = self.eighth() + 16 * MIB;

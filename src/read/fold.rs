@@ -16,11 +16,18 @@ use crate::version::catalog::Space;
 const OPERAND_BYTES: usize = 64;
 /// The first may have to move the value to make room, and the thread may lose its core.
 const TIMED_OPERANDS: usize = 4;
+/// A key has come to this many only if its operator was quick when there were fewer.
+const TRUSTED_FROM: usize = 128;
 
 /// Whether applying `operands`, which are newest first, costs a read as much as writing their result once
 /// would. Replacing them only then keeps the bytes that are logged in proportion to the operands.
 pub(super) fn is_due(space: &Space, base: &Found<'_>, operands: &[&[u8]]) -> Result<bool> {
     let weight: usize = operands.iter().map(|operand| operand.len() + OPERAND_BYTES).sum();
+    let stored_len =
+        base.table.map_or(Ok(base.payload.len() as u64), |it| it.stored_len(base.entry()))?;
+    if operands.len() >= TRUSTED_FROM && stored_len > weight as u64 {
+        return Ok(false);
+    }
     let heavier = base.with_value(|value| (value.len() > weight).then(|| value.to_vec()))?;
     let Some(mut value) = heavier.filter(|_| base.entry().kind == Kind::Put) else {
         return Ok(true);

@@ -18,7 +18,7 @@ fn load(db: &Db, seeds: std::ops::Range<u64>) -> Outcome<Keyspace<u64>> {
 
 #[test]
 fn every_read_gives_the_cached_value_until_it_is_replaced() -> Outcome {
-    let (_dir, db) = fresh(deferred(256 * MIB))?;
+    let (_dir, db) = fresh(deferred(1024 * MIB))?;
     let documents = load(&db, 0..100)?;
     assert_eq!((documents.iter().keys().count(), db.stats()?.cache_bytes), (100, 0));
     let first = documents.get(7)?.unwrap();
@@ -43,8 +43,8 @@ fn every_read_gives_the_cached_value_until_it_is_replaced() -> Outcome {
 
 #[test]
 fn threads_read_more_than_the_cache_holds() -> Outcome {
-    const LIMIT: usize = 48 * MIB;
-    let (_dir, db) = fresh(deferred(LIMIT))?;
+    // This leaves the cache 2.5 MiB, for 8 MB of values.
+    let (_dir, db) = fresh(deferred(460 * MIB))?;
     let documents = load(&db, 0..400)?;
     in_parallel(3, |thread| {
         for key in (0..2000).map(|n| scattered(3 * n + thread) % 400) {
@@ -52,6 +52,6 @@ fn threads_read_more_than_the_cache_holds() -> Outcome {
         }
         Ok(())
     })?;
-    assert!((MIB..=LIMIT / 16).contains(&db.stats()?.cache_bytes));
+    assert!((MIB..=5 * MIB / 2).contains(&db.stats()?.cache_bytes));
     Ok(())
 }

@@ -9,7 +9,7 @@ use crate::format::number::Seq;
 use crate::wal::{LogReader, ReadPoint};
 
 /// Enough for the readers that lag by different amounts. Those that keep up share the newest.
-const MAX_WAYPOINTS: usize = 32;
+const MAX_WAYPOINTS: usize = 256;
 /// Each file has its own list of keyspaces. This bounds what all but the newest waypoint keep alive.
 const MAX_KEYSPACES: usize = 2048;
 
