@@ -25,9 +25,12 @@ pub(crate) struct SortedLoad {
     own_bytes: usize,
     /// While it is the turn of the helper's share.
     filling: Option<Buffer>,
-    helper: Option<Helper<Result<(Vec<Draft>, Buffer)>>>,
+    helper: Option<Helper<Result<Share>>>,
     drafts: Vec<Draft>,
 }
+
+/// The tables that a helper has written, and its emptied buffer.
+type Share = (Vec<Draft>, Buffer);
 
 /// Sized keys, each followed by its sized payload.
 struct Buffer {
@@ -118,7 +121,7 @@ impl SortedLoad {
 }
 
 impl Buffer {
-    fn write_to(mut self, mut output: Output, health: &Health) -> Result<(Vec<Draft>, Self)> {
+    fn write_to(mut self, mut output: Output, health: &Health) -> Result<Share> {
         let mut input = Decoder(&self.bytes);
         while let Some((key, payload)) = input.sized().zip(input.sized()) {
             health.check_open()?;
