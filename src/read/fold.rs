@@ -16,7 +16,9 @@ use crate::version::catalog::Space;
 const OPERAND_BYTES: usize = 64;
 /// The first may have to move the value to make room, and the thread may lose its core.
 const TIMED_OPERANDS: usize = 4;
-/// A key has come to this many only if its operator was quick when there were fewer.
+/// Timing them takes a copy of the value. A longer value is spared that once it has so many operands: its
+/// operator was quick when they were fewer, unless they came all at once.
+const LONGEST_ALWAYS_TIMED: usize = 1 << 20;
 const TRUSTED_FROM: usize = 128;
 
 /// Whether applying `operands`, which are newest first, costs a read as much as writing their result once
@@ -25,7 +27,7 @@ pub(super) fn is_due(space: &Space, base: &Found<'_>, operands: &[&[u8]]) -> Res
     let weight: usize = operands.iter().map(|operand| operand.len() + OPERAND_BYTES).sum();
     let stored_len =
         base.table.map_or(Ok(base.payload.len() as u64), |it| it.stored_len(base.entry()))?;
-    if operands.len() >= TRUSTED_FROM && stored_len > weight as u64 {
+    if operands.len() >= TRUSTED_FROM && stored_len > weight.max(LONGEST_ALWAYS_TIMED) as u64 {
         return Ok(false);
     }
     let heavier = base.with_value(|value| (value.len() > weight).then(|| value.to_vec()))?;

@@ -152,8 +152,14 @@ fn a_read_never_has_many_operands_of_a_slow_operator_to_apply() -> Outcome {
     let notes = notes(&db)?;
     notes.put("document", vec![0; 100 * KIB])?;
     (0..200).try_for_each(|_| notes.merge("document", "patch"))?;
-    calls.store(0, Relaxed);
-    notes.get("document")?;
-    assert!(calls.load(Relaxed) < 32);
+    let calls_of_a_read = || {
+        calls.store(0, Relaxed);
+        notes.get("document").map(|_| calls.load(Relaxed))
+    };
+    assert!(calls_of_a_read()? < 32);
+    let mut batch = db.batch();
+    (0..200).for_each(|_| batch.merge(&notes, "document", "patch"));
+    batch.commit()?;
+    assert_eq!(calls_of_a_read()?, 0);
     Ok(())
 }
